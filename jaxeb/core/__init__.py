@@ -1,0 +1,1 @@
+"""Plumbing shared by every layer: pytrees, input checks, precision and row blocks."""

@@ -1,0 +1,87 @@
+"""Size buckets, which spare compilations, and row blocks, which bound memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxeb.core.checks import namespace
+from jaxeb.core.pytree import Array, Tree, is_traced, length
+
+LARGEST_STEP = 2**20
+
+
+def bucket(size: int, smallest: int = 64) -> int:
+    """The padded size for `size` items: a power of two, or a multiple of the largest step."""
+    if size > LARGEST_STEP:
+        return -(-size // LARGEST_STEP) * LARGEST_STEP
+    return max(smallest, 1 << (size - 1).bit_length())
+
+
+def pad(tree: Tree, size: int, value: float | None = None) -> Tree:
+    """Lengthen the first axis to `size`, with `value` or else with copies of the last row."""
+
+    def pad_leaf(leaf: Array) -> Array:
+        if len(leaf) == size:
+            return leaf
+        xp = namespace(leaf)
+        shape = (size - len(leaf), *leaf.shape[1:])
+        return xp.concatenate(
+            [leaf, xp.full(shape, leaf[-1] if value is None else value, leaf.dtype)]
+        )
+
+    return jax.tree.map(pad_leaf, tree)
+
+
+def block_rows(rows: int, entries_per_row: int) -> int:
+    """Rows per block: on a CPU, enough to occupy the threads while staying in cache."""
+    entries = 2**17 if jax.default_backend() == "cpu" else 2**25
+    return min(rows, bucket(max(1, entries // entries_per_row + 1), smallest=16) // 2)
+
+
+def block(tree: Tree, index: Array, size: int) -> Tree:
+    """The `index`-th run of `size` rows."""
+    return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, index * size, size), tree)
+
+
+def sum_blocks(function: Callable[[Tree], Any], tree: Tree, size: int, used: Array) -> Any:
+    """Add up `function` over the blocks of `size` rows that cover the first `used` rows."""
+    if length(tree) <= size:
+        return function(tree)
+    function = jax.jit(function)  # traced once, for the shapes and the loop alike
+    shapes = jax.eval_shape(function, block(tree, 0, size))
+    return lax.fori_loop(
+        0,
+        (used + size - 1) // size,
+        lambda index, total: jax.tree.map(jnp.add, total, function(block(tree, index, size))),
+        jax.tree.map(jnp.zeros_like, shapes),
+    )
+
+
+def map_rows(function: Callable[[Tree], Any], tree: Tree, entries_per_row: int) -> Any:
+    """Apply a function of one row to every row, a block at a time."""
+    rows = length(tree)
+    size = block_rows(rows, entries_per_row)
+    if size == rows:
+        return jax.vmap(function)(tree)
+    return lax.map(function, tree, batch_size=size)
+
+
+def first_true(mask: Array, size: int) -> tuple[Array, Array]:
+    """The positions of the first `size` True entries, and which of those slots are filled."""
+    slots = jnp.where(mask, jnp.cumsum(mask) - 1, size)
+    positions = jnp.full(size, -1).at[slots].set(jnp.arange(len(mask)), mode="drop")
+    return jnp.where(positions < 0, positions[0], positions), positions >= 0
+
+
+def head(array: Array, size: int) -> Array:
+    """The first `size` entries of the last axis: the inverse of padding."""
+    if array.shape[-1] == size:
+        return array
+    if is_traced(array) or jax.default_backend() != "cpu":
+        return array[..., :size]
+    # JAX would compile a slice for every new size.
+    return jax.device_put(np.asarray(array)[..., :size])

@@ -1,0 +1,166 @@
+"""Turning what users pass into float64 arrays, with errors that name the cause."""
+
+import inspect
+import operator
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.precision import require_float64
+from jaxeb.core.pytree import Array, is_traced
+
+ROWS_NAMED = 5
+_PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
+
+
+class JaxebWarning(UserWarning):
+    """The result is returned, but something about it needs the user's attention."""
+
+
+class RowError(ValueError):
+    """Some rows break a rule. `broken` maps each such rule to its rows, counted from 0."""
+
+    def __init__(self, broken: Mapping[str, Array]) -> None:
+        super().__init__(broken)
+        self.broken = broken
+
+    def __str__(self) -> str:
+        return self.describe(first_row=0) + " (rows count from 0)"
+
+    def describe(self, first_row: int) -> str:
+        return "; ".join(
+            f"{rule}: see {name_rows(rows + first_row)}" for rule, rows in self.broken.items()
+        )
+
+
+def name_rows(rows: Array) -> str:
+    named = ", ".join(str(row) for row in rows[:ROWS_NAMED])
+    more = f" and {len(rows) - ROWS_NAMED:,} more" if len(rows) > ROWS_NAMED else ""
+    return f"row{'s' if len(rows) > 1 else ''} {named}{more}"
+
+
+def enforce(rules: Mapping[str, Array]) -> None:
+    """Raise for every rule that is False in some row. Traced rules cannot be read and pass."""
+    broken = {
+        rule: np.flatnonzero(~np.asarray(holds))
+        for rule, holds in rules.items()
+        if not is_traced(holds) and not np.all(np.asarray(holds))
+    }
+    if broken:
+        raise RowError(broken)
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however deep in the package the cause was found."""
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, JaxebWarning, stacklevel=level)
+
+
+def as_count(name: str, value: Any, minimum: int = 1) -> int:
+    if is_traced(value):
+        raise TypeError(f"{name} sets an array's size, so it must be static under jit")
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < minimum:
+        raise ValueError(f"{name} must be an integer, at least {minimum}; got {value!r}")
+    return operator.index(value)
+
+
+def as_floats(name: str, values: Any, copy: bool = True) -> Array:
+    """A float64 array: JAX arrays stay on their device if x64 is on, and all else is NumPy."""
+    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    kind = getattr(getattr(values, "dtype", None), "kind", None)
+    if kind in ("c", "m", "M"):
+        raise ValueError(f"{name} must be real numbers, not {values.dtype}")
+    if _holds_tracers(values) or (x64 and isinstance(values, jax.Array)):
+        require_float64(values)
+        return jnp.asarray(values, dtype=float)
+    try:
+        if row_labels(values) is not None:
+            return values.to_numpy(dtype=float, na_value=np.nan, copy=copy)
+        if isinstance(values, np.ma.MaskedArray):
+            return values.astype(float).filled(np.nan)
+        return np.array(values, dtype=float) if copy else np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        cells = np.asarray(values, dtype=object)
+        if cells.ndim == 1:
+            enforce({f"{name} must be numbers": np.array([_is_number(cell) for cell in cells])})
+        raise ValueError(f"{name} must be numbers: {error}") from None
+
+
+def as_columns(columns: Mapping[str, Any]) -> dict[str, Array]:
+    """One value per unit from each argument, with single numbers repeated for every unit."""
+    arrays = {name: as_floats(name, values) for name, values in columns.items()}
+    for name, array in arrays.items():
+        if array.ndim > 1:
+            raise ValueError(
+                f"{name} must have one value per unit, but has shape {array.shape}; "
+                "use jax.vmap to fit many data sets"
+            )
+    lengths = {name: len(array) for name, array in arrays.items() if array.ndim}
+    if len(set(lengths.values())) > 1:
+        found = ", ".join(f"{name} has {size}" for name, size in lengths.items())
+        raise ValueError(f"lengths must be equal: {found}")
+    size = max(lengths.values(), default=1)
+    if size == 0:
+        raise ValueError(f"no observations: {next(iter(lengths))} is empty")
+    return {
+        name: array if array.ndim else namespace(array).full(size, array)
+        for name, array in arrays.items()
+    }
+
+
+def as_weights(weights: Any, size: int, labels: Any = None) -> Array:
+    """Frequency weights for `size` units; None means one of each."""
+    if weights is None:
+        return np.ones(size)
+    shared_labels({"the data": labels, "weights": row_labels(weights)})
+    weights = as_columns({"the data": np.empty(size), "weights": weights})["weights"]
+    enforce({"weights must be finite and at least 0": valid_weights(weights)})
+    if not is_traced(weights) and not np.any(np.asarray(weights)):
+        raise ValueError("no observations: every weight is 0")
+    return weights
+
+
+def valid_weights(weights: Array) -> Array:
+    return (weights >= 0) & (weights < np.inf)
+
+
+def row_labels(values: Any) -> Any:
+    """The index of a pandas object, or None."""
+    index = getattr(values, "index", None)
+    return index if hasattr(index, "equals") else None
+
+
+def shared_labels(indexes: Mapping[str, Any]) -> Any:
+    """The one pandas index among the arguments. Pairing misaligned rows would be silently wrong."""
+    present = [(name, index) for name, index in indexes.items() if index is not None]
+    for name, index in present[1:]:
+        first_name, first = present[0]
+        if len(index) == len(first) and not index.equals(first):
+            rule = f"{name} and {first_name} must have the same index, in the same order"
+            enforce({rule: np.asarray(index, dtype=object) == np.asarray(first, dtype=object)})
+    return present[0][1] if present else None
+
+
+def namespace(array: Array) -> Any:
+    """NumPy for host arrays, where a JAX operation would compile once for each new shape."""
+    return jnp if isinstance(array, jax.Array) else np
+
+
+def _holds_tracers(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, values)))
+    return isinstance(values, jax.core.Tracer)
+
+
+def _is_number(cell: Any) -> bool:
+    try:
+        return np.array(cell, dtype=float).ndim == 0
+    except (TypeError, ValueError):
+        return False

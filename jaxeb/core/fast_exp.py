@@ -1,0 +1,33 @@
+"""The exponential on which the passes over the data spend their time."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxeb.core.pytree import Array
+
+# 2**f on [-1/2, 1/2], highest power first, good to 5e-14.
+_COEFFICIENTS = (
+    np.polynomial.Chebyshev.interpolate(np.exp2, 9, domain=[-0.5, 0.5])
+    .convert(kind=np.polynomial.Polynomial)
+    .coef[::-1]
+)
+_LOWEST_POWER, _HIGHEST_POWER = -1023.0, 300.0
+HIGHEST_LOG = _HIGHEST_POWER * math.log(2)
+
+
+def capped_exp(x: Array) -> Array:
+    """exp(min(x, HIGHEST_LOG)). On a CPU it takes half the time of XLA's, which divides."""
+    if jax.default_backend() != "cpu":
+        return jnp.exp(jnp.minimum(x, HIGHEST_LOG))
+    power = jnp.clip(x * math.log2(math.e), _LOWEST_POWER, _HIGHEST_POWER)
+    whole = jnp.round(power)
+    value = _COEFFICIENTS[0]
+    for coefficient in _COEFFICIENTS[1:]:
+        value = value * (power - whole) + coefficient
+    # Adding 2**52 leaves the biased exponent in the low bits, from where it is shifted into place.
+    exponent = lax.bitcast_convert_type(whole + (2.0**52 + 1023), jnp.int64) << 52
+    return value * lax.bitcast_convert_type(exponent, jnp.float64)

@@ -1,0 +1,42 @@
+"""The one boundary at which float64 is arranged, without touching a global setting."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from jaxeb.core.pytree import is_traced
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def require_float64(*trees: Any) -> None:
+    """Refuse tracers with x64 off: a scoped x64 breaks under an outer transform."""
+    if not jax.config.jax_enable_x64 and is_traced(trees):  # type: ignore[attr-defined]
+        raise RuntimeError(
+            "jaxeb needs float64 under jit, vmap and grad. Start your program with "
+            'jax.config.update("jax_enable_x64", True).'
+        )
+
+
+def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Compute in float64. With x64 off, return NumPy arrays, which stay float64 afterwards."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+            return function(*args, **kwargs)
+        require_float64(args, list(kwargs.values()))
+        with jax.enable_x64(True):
+            result = function(*args, **kwargs)
+        require_float64(result)
+        return jax.tree.map(_to_numpy, result)
+
+    return wrapper
+
+
+def _to_numpy(leaf: Any) -> Any:
+    return np.array(leaf)[()] if isinstance(leaf, jax.Array) else leaf

@@ -1,0 +1,1 @@
+"""Observations that carry their likelihood, one file per family."""

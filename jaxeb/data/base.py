@@ -1,0 +1,117 @@
+"""The base class of every family of observations."""
+
+import functools
+import operator
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+
+from jaxeb.core.checks import as_columns, enforce, row_labels, shared_labels
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, Pytree, length
+from jaxeb.data.peak import find_peak
+
+
+class Data(Pytree):
+    """Noisy observations of one parameter per unit.
+
+    A family declares its fields, each with one value per unit, and defines `log_prob` and `raw`.
+    It may add `rules` and a `support`. The other methods have defaults that work for any
+    likelihood with a single peak; overriding them buys speed.
+    """
+
+    support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+
+    def __post_init__(self) -> None:
+        self._set_fields({name: getattr(self, name) for name in self.field_names()})
+        self._check()
+
+    def log_prob(self, theta: Any) -> Array:
+        """The log-likelihood of one unit at one value of its parameter."""
+        raise NotImplementedError(f"{type(self).__name__} must define log_prob(theta)")
+
+    def raw(self) -> Array:
+        """Each unit's estimate from its own observation alone."""
+        raise NotImplementedError(f"{type(self).__name__} must define raw()")
+
+    def rules(self) -> dict[str, Array]:
+        """Each rule for valid input, in words, with the rows where it holds."""
+        return {}
+
+    def missing(self) -> Array:
+        """The units that carry no information: by default, those with a NaN in any field."""
+        return functools.reduce(operator.or_, (leaf != leaf for leaf in jax.tree.leaves(self)))
+
+    def caveat(self, used: Array) -> str | None:
+        """A warning about what the units marked in `used` cannot reveal of a prior."""
+        return None
+
+    def log_kernel(self, theta: Any) -> Array:
+        """`log_prob`, less any terms without theta that are costly to repeat for every atom."""
+        return self.log_prob(theta)
+
+    def log_constant(self) -> Array:
+        """The terms that `log_kernel` leaves out."""
+        return 0.0
+
+    def peak(self) -> tuple[Array, Array]:
+        """The location and width of one unit's likelihood, on the axis of `theta_at`."""
+        return find_peak(self.log_kernel, self.raw(), *self.support)
+
+    @staticmethod
+    def theta_at(location: Array) -> Array:
+        """The parameter at a point of the axis on which likelihoods have a steady width."""
+        return location
+
+    @staticmethod
+    def location_at(theta: Array) -> Array:
+        """The inverse of `theta_at`."""
+        return theta
+
+    @classmethod
+    def from_peak(cls, location: Array, width: Array) -> Self | None:
+        """The inverse of `peak`, if there is one. It lets large data sets be compressed."""
+        return None
+
+    def centred(self) -> tuple[Self, Array]:
+        """For a location family, these units moved near zero, and the amount taken off theta."""
+        return self, 0.0
+
+    @property
+    def labels(self) -> Any:
+        """The pandas index of the input, if it had one. Labels do not pass through transforms."""
+        return vars(self).get("_labels")
+
+    def valid(self) -> Array:
+        """The units that are missing or keep every rule."""
+        return functools.reduce(operator.and_, self.rules().values(), True) | self.missing()
+
+    def __len__(self) -> int:
+        return length(self)
+
+    def __repr__(self) -> str:
+        shape = getattr(jax.tree.leaves(self)[0], "shape", ())
+        units = " x ".join(f"{size:,}" for size in shape) or "1"
+        return f"{type(self).__name__}(n={units}; {', '.join(self.field_names())})"
+
+    def _set_fields(self, columns: dict[str, Any]) -> None:
+        """Store the arguments, which come in the order of the fields under the user's names."""
+        arrays = as_columns(columns).values()
+        labels = shared_labels({name: row_labels(values) for name, values in columns.items()})
+        vars(self).update(zip(self.field_names(), arrays, strict=True), _labels=labels)
+
+    @in_float64
+    def _check(self) -> None:
+        missing = self.missing()
+        enforce({rule: holds | missing for rule, holds in self.rules().items()})
+
+
+def require_data(data: Any) -> None:
+    if not isinstance(data, Data):
+        raise TypeError(
+            "data must be observations with a likelihood, such as eb.NormalData(x, se=se); "
+            f"got {type(data).__name__}"
+        )
+    if np.ndim(jax.tree.leaves(data)[0]) != 1:
+        raise ValueError("this is a batch of data sets: use it inside jax.vmap")

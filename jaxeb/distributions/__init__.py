@@ -1,0 +1,1 @@
+"""Priors, and the posteriors that follow from them."""

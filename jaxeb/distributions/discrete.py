@@ -1,0 +1,111 @@
+"""A distribution on finitely many atoms: the NPMLE's prior, and each unit's posterior under it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.blocks import bucket, pad
+from jaxeb.core.checks import as_columns, as_count, as_floats, as_weights, enforce
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.data.base import Data
+
+
+class Discrete(Pytree):
+    """Probability `weights` on `atoms`. The constructor scales the weights to sum to 1."""
+
+    atoms: Array
+    weights: Array
+
+    def __post_init__(self) -> None:
+        atoms, weights = as_columns({"atoms": self.atoms, "weights": self.weights}).values()
+        enforce({"atoms must be finite": abs(atoms) < np.inf})
+        weights = as_weights(weights, len(atoms))
+        vars(self).update(atoms=atoms, weights=weights / weights.sum())
+
+    @property
+    @in_float64
+    def mean(self) -> Array:
+        return jnp.vecdot(self.weights, self.atoms)
+
+    @property
+    @in_float64
+    def sd(self) -> Array:
+        variance = jnp.vecdot(self.weights, (self.atoms - self.mean[..., None]) ** 2)
+        # The square root has no slope at zero, where a point mass puts it.
+        return jnp.sqrt(jnp.where(variance == 0, 1.0, variance)) * (variance != 0)
+
+    @in_float64
+    def cdf(self, value: Any) -> Array:
+        """P(theta <= value)."""
+        value = as_floats("value", value)
+        below = self._probability(self.atoms <= value[..., None])
+        return jnp.where(jnp.isnan(value), jnp.nan, below)
+
+    @in_float64
+    def quantile(self, level: Any) -> Array:
+        """The smallest atom at which the cdf reaches `level`."""
+        level = as_levels(level)
+        order = jnp.argsort(self.atoms)
+        weights = jnp.asarray(self.weights)[order]
+        cumulative = jnp.cumsum(weights)
+        reached = jnp.searchsorted(cumulative, level * cumulative[-1] * (1 - 1e-14))
+        held = weights > 0
+        first, last = jnp.argmax(held), len(held) - 1 - jnp.argmax(held[::-1])
+        index = jnp.where(level == 1, last, jnp.clip(reached, first, last))
+        sound = (level >= 0) & (level <= 1) & (cumulative[-1] > 0)
+        return jnp.asarray(self.atoms)[order][index] * jnp.where(sound, 1.0, jnp.nan)
+
+    @in_float64
+    def lfsr(self) -> Array:
+        """The local false sign rate: the smaller of P(theta <= 0) and P(theta >= 0)."""
+        return jnp.minimum(self._probability(self.atoms <= 0), self._probability(self.atoms >= 0))
+
+    @in_float64
+    def sample(self, key: Any, draws: int = 1) -> Array:
+        """Independent draws. `key` is a JAX random key or an integer seed."""
+        return self.quantile(jax.random.uniform(as_key(key), (as_count("draws", draws),)))
+
+    def condition(self, unit: Data) -> "Discrete":
+        """Bayes' rule for one unit. A missing unit keeps the prior; an invalid one gets NaN."""
+        missing = unit.missing()
+        log_likelihood = jnp.where(missing, 0.0, jax.vmap(unit.log_kernel)(self.atoms))
+        log_likelihood = jnp.where(self.weights > 0, log_likelihood, -jnp.inf)
+        joint = self.weights * jnp.exp(log_likelihood - jax.lax.stop_gradient(log_likelihood.max()))
+        return self.replace(weights=joint * (jnp.where(unit.valid(), 1.0, jnp.nan) / joint.sum()))
+
+    def compact(self) -> "Discrete":
+        """The same distribution on its support alone, padded to a size bucket."""
+        if is_traced(self):
+            return self
+        atoms, weights = np.asarray(self.atoms), np.asarray(self.weights)
+        held = weights != 0
+        size = bucket(int(held.sum()), smallest=16)
+        return self.replace(atoms=pad(atoms[held], size), weights=pad(weights[held], size, 0.0))
+
+    def _probability(self, event: Array) -> Array:
+        return jnp.minimum(jnp.sum(self.weights * event, axis=-1), 1.0)
+
+    def __repr__(self) -> str:
+        if is_traced(self) or np.ndim(self.atoms) != 1:
+            return f"Discrete(shape {np.shape(self.atoms)})"
+        count = np.count_nonzero(np.asarray(self.weights))
+        atoms = f"{count:,} atom{'' if count == 1 else 's'}"
+        with jax.ensure_compile_time_eval():
+            return f"Discrete({atoms}, mean {self.mean:.4g}, sd {self.sd:.4g})"
+
+
+def as_levels(level: Any) -> Array:
+    level = as_floats("level", level)
+    if not is_traced(level):
+        values = np.asarray(level)
+        outside = values[~((values >= 0) & (values <= 1))]
+        if outside.size:
+            raise ValueError(f"level must lie between 0 and 1; got {outside[0]}")
+    return level
+
+
+def as_key(key: Any) -> Array:
+    return jax.random.key(key) if isinstance(key, int | np.integer) else key

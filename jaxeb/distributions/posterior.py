@@ -1,0 +1,117 @@
+"""The posteriors of many units, summarised a block at a time and never held whole."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.blocks import bucket, head, map_rows, pad
+from jaxeb.core.checks import as_count, as_floats, enforce, name_rows, namespace, warn
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.data.base import Data, require_data
+from jaxeb.distributions.discrete import Discrete, as_key, as_levels
+
+# Of one unit's posterior, that unit's own argument, and an argument that all units share.
+Summary = Callable[[Discrete, Any, Any], Array]
+
+
+class Posterior(Pytree):
+    """Each unit's exact posterior under `prior`. Units lie along the last axis of every result."""
+
+    prior: Discrete
+    data: Data
+
+    def __post_init__(self) -> None:
+        require_data(self.data)
+        low, high = self.data.support
+        rule = f"atoms must lie in [{low:g}, {high:g}] for {type(self.data).__name__}"
+        enforce({rule: ~((self.prior.atoms < low) | (self.prior.atoms > high))})
+
+    @property
+    def mean(self) -> Array:
+        return self._summarise(_mean)
+
+    @property
+    def sd(self) -> Array:
+        return self._summarise(_sd)
+
+    def cdf(self, value: Any) -> Array:
+        """P(theta <= value). `value` broadcasts against the units: one number, or one per unit."""
+        value = as_floats("value", value)
+        units = len(self.data)
+        if value.shape[-1:] not in ((), (1,), (units,)):
+            raise ValueError(
+                f"value must be one number or one for each of the {units:,} units, but has shape "
+                f"{value.shape}; for several values at every unit, pass value[:, None]"
+            )
+        xp = namespace(value)
+        per_unit = xp.moveaxis(xp.broadcast_to(value, (*value.shape[:-1], units)), -1, 0)
+        return self._summarise(_cdf, each=per_unit)
+
+    def quantile(self, level: Any) -> Array:
+        """The smallest atom at which the cdf reaches `level`. Several levels give one row each."""
+        return self._summarise(_quantile, shared=as_levels(level))
+
+    def lfsr(self) -> Array:
+        """The local false sign rate: the smaller of P(theta <= 0) and P(theta >= 0)."""
+        return self._summarise(_lfsr)
+
+    def sample(self, key: Any, draws: int = 1) -> Array:
+        """An array of draws by units. `key` is a JAX random key or an integer seed."""
+        slots = np.empty(as_count("draws", draws), bool)
+        return self._summarise(_sample, np.arange(len(self.data)), (as_key(key), slots))
+
+    @in_float64
+    def _summarise(self, summary: Summary, each: Any = None, shared: Any = None) -> Array:
+        require_data(self.data)
+        units = len(self.data)
+        rows = (self.data, each)
+        if not is_traced(self, each, shared):
+            rows = pad(rows, bucket(units))
+        values, impossible = _map(summary, self.prior.compact(), rows, shared)
+        if not is_traced(impossible) and np.asarray(impossible).any():
+            named = name_rows(np.flatnonzero(np.asarray(impossible)[:units]))
+            warn(f"the prior gives no chance to {named}, whose posterior is therefore NaN")
+        return head(values, units)
+
+    def __repr__(self) -> str:
+        return f"Posterior({self.data!r} under {self.prior!r})"
+
+
+@functools.partial(jax.jit, static_argnames="summary")
+def _map(summary: Summary, prior: Discrete, rows: tuple[Data, Any], shared: Any) -> Array:
+    def one_unit(row: tuple[Data, Any]) -> tuple[Array, Array]:
+        posterior = prior.condition(row[0])
+        return summary(posterior, row[1], shared), jnp.isnan(posterior.weights[0])
+
+    values, impossible = map_rows(one_unit, rows, len(prior.atoms))
+    return jnp.moveaxis(values, 0, -1), impossible & jnp.isfinite(prior.weights[0])
+
+
+def _mean(posterior: Discrete, *_: None) -> Array:
+    return posterior.mean
+
+
+def _sd(posterior: Discrete, *_: None) -> Array:
+    return posterior.sd
+
+
+def _lfsr(posterior: Discrete, *_: None) -> Array:
+    return posterior.lfsr()
+
+
+def _cdf(posterior: Discrete, value: Array, _: None) -> Array:
+    return posterior.cdf(value)
+
+
+def _quantile(posterior: Discrete, _: None, level: Array) -> Array:
+    return posterior.quantile(level)
+
+
+def _sample(posterior: Discrete, index: Array, shared: tuple[Array, Array]) -> Array:
+    key, slots = shared
+    return posterior.sample(jax.random.fold_in(key, index), len(slots))

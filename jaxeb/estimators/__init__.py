@@ -1,0 +1,1 @@
+"""One file per estimator: the statistics, with the iteration left to the solvers."""

@@ -1,0 +1,188 @@
+"""The nonparametric maximum likelihood estimate of a prior (Kiefer and Wolfowitz, 1956)."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.blocks import bucket, head, map_rows, pad
+from jaxeb.core.checks import (
+    as_count,
+    as_floats,
+    as_weights,
+    enforce,
+    name_rows,
+    valid_weights,
+    warn,
+)
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, is_traced, select, take
+from jaxeb.data.base import Data, require_data
+from jaxeb.distributions.discrete import Discrete
+from jaxeb.distributions.posterior import Posterior
+from jaxeb.results.fit import Fit
+from jaxeb.solvers.convergence import Status
+from jaxeb.solvers.mixture import Options, Problem, Solution, maximise, without_derivatives
+
+FEW_UNITS = 5
+MAX_GRID = 1_000_000
+
+
+def npmle(
+    data: Data,
+    grid: Any = None,
+    weights: Any = None,
+    method: str = "auto",
+    *,
+    max_steps: int = 100_000,
+    max_atoms: int | None = None,
+) -> Fit:
+    """Fit the prior that maximises the marginal likelihood, with no assumption about its shape.
+
+    Args:
+        data: The observations, of any family.
+        grid: None lets the atoms lie anywhere, and gives the maximum over all priors. An integer
+            spaces that many points equally over the raw estimates. An array gives the points.
+        weights: How many units each row stands for.
+        method: "frank_wolfe" (which "auto" selects), "interior_point" or "em".
+        max_steps: The limit on solver steps.
+        max_atoms: The budget of atoms, which under jit and vmap must be fixed in advance.
+
+    Returns:
+        A fit whose `convergence.gap` bounds, in nats, what any other prior could gain.
+    """
+    require_data(data)
+    options = Options.checked(method, max_steps, max_atoms)
+    weights = as_weights(weights, len(data), data.labels)
+    return _fit(data, _checked_grid(grid, data), weights, options).replace(data=data)
+
+
+@in_float64
+def _fit(data: Data, grid: Any, weights: Array, options: Options) -> Fit:
+    data, grid, weights = without_derivatives((data, grid, weights))
+    _review_units(data, weights)
+    size = bucket(len(data))
+    points, count = (None, grid) if isinstance(grid, int) else (grid, None)
+    problem, atoms, centre = _prepare(pad(data, size), pad(weights, size, 0.0), points, count)
+    solution = maximise(problem, options, compress=_has_stand_ins(type(data)))
+    prior = _prior(solution, atoms, centre)
+    if not is_traced(solution):
+        _review_solution(solution, data, weights, atoms)
+        if grid is None:
+            count = np.count_nonzero(np.asarray(prior.weights))
+            prior = jax.tree.map(lambda leaf: head(leaf, count), prior)
+    estimate = Posterior.unchecked(prior=prior, data=data).mean
+    return Fit(data, prior, estimate, solution.log_likelihood, solution.convergence)
+
+
+def _checked_grid(grid: Any, data: Data) -> Any:
+    if grid is None:
+        return None
+    if not isinstance(grid, list | tuple) and np.ndim(grid) == 0:
+        grid = size = as_count("grid (a number of points)", grid, minimum=2)
+    else:
+        grid = as_floats("grid", grid)
+        if grid.ndim != 1 or len(grid) == 0:
+            raise ValueError(f"grid must be a list of points, but has shape {grid.shape}")
+        low, high = data.support
+        enforce({f"grid must be finite and lie in [{low:g}, {high:g}]": _in_support(grid, data)})
+        size = len(grid)
+    if size > MAX_GRID:
+        raise ValueError(f"grid has {size:,} points, and the limit is {MAX_GRID:,}; use grid=None")
+    return grid
+
+
+def _in_support(points: Array, data: Data) -> Array:
+    return (abs(points) < np.inf) & (points >= data.support[0]) & (points <= data.support[1])
+
+
+def _has_stand_ins(family: type[Data]) -> bool:
+    """Whether the family inverts its own likelihood, and not one that it has since overridden."""
+
+    def owner(name: str) -> int:
+        return next(depth for depth, base in enumerate(family.__mro__) if name in vars(base))
+
+    inverse = owner("from_peak")
+    return family.__mro__[inverse] is not Data and inverse <= min(
+        map(owner, ("log_prob", "log_kernel"))
+    )
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def _prepare(
+    data: Data, weights: Array, points: Array | None, count: int | None
+) -> tuple[Problem, Array | None, Array]:
+    """The problem for the solver, the grid in the user's terms, and the centre taken off both."""
+    valid = data.valid().all() & valid_weights(weights).all()
+    weights = jnp.where(data.missing() | ~valid, 0.0, weights)
+    # Rows without weight become copies of one that has it, so that they can affect nothing.
+    data = select(weights > 0, data, take(data, jnp.argmax(weights > 0)))
+    if count is not None:
+        raw = jax.vmap(type(data).raw)(data)
+        points = jnp.clip(jnp.linspace(raw.min(), raw.max(), count), *data.support)
+    rows, centre = data.centred()
+    grid, peaks = None, ()
+    if points is not None:
+        valid &= _in_support(points, data).all()
+        grid = jnp.sort(points - centre)
+    if points is None or _has_stand_ins(type(data)):
+        peaks = map_rows(type(rows).peak, rows, 8)
+    constants = jax.vmap(type(rows).log_constant)(rows)
+    return Problem.of(rows, weights, constants, valid, grid, peaks), points, centre
+
+
+@jax.jit
+def _prior(solution: Solution, grid: Array | None, centre: Array) -> Discrete:
+    if grid is not None:
+        weights = jnp.zeros_like(grid).at[jnp.argsort(grid)].set(solution.masses)
+        return Discrete.unchecked(atoms=grid, weights=weights)
+    return Discrete.unchecked(atoms=solution.atoms + centre, weights=solution.masses)
+
+
+def _review_units(data: Data, weights: Array) -> None:
+    missing = data.missing()
+    if is_traced(missing, weights):
+        return
+    missing, weights = np.asarray(missing), np.asarray(weights)
+    used = ~missing & (weights > 0)
+    if not used.any():
+        raise ValueError("no observations: every unit is missing or has weight 0")
+    if missing.any():
+        rows = np.flatnonzero(missing)
+        warn(
+            f"{len(rows):,} of {len(missing):,} units have no information ({name_rows(rows)}): "
+            "they are left out of the fit, and get the prior as their posterior"
+        )
+    count = np.count_nonzero(used)
+    if count < FEW_UNITS and weights[used].sum() < FEW_UNITS:
+        units = "one unit" if count == 1 else f"so few units ({count})"
+        warn(f"{units} cannot inform a prior, so the posteriors are far too certain")
+    if caveat := data.caveat(used):
+        warn(caveat)
+
+
+def _review_solution(solution: Solution, data: Data, weights: Array, grid: Array | None) -> None:
+    convergence = solution.convergence
+    if np.asarray(convergence.status) == Status.BAD_INPUT:
+        _name_impossible_units(data, weights, grid)
+    convergence.announce()
+
+
+def _name_impossible_units(data: Data, weights: Array, grid: Array | None) -> None:
+    """Find out why valid units have no finite log-likelihood. Only failed fits pay for this."""
+
+    def best(unit: Data) -> Array:
+        if grid is None:
+            return unit.log_prob(unit.theta_at(unit.peak()[0]))
+        return jax.vmap(unit.log_prob)(grid).max()
+
+    finite = jnp.isfinite(map_rows(best, data, 1 if grid is None else len(grid)))
+    where = "near raw()" if grid is None else "at some point of the grid, and never NaN"
+    enforce(
+        {f"the log-likelihood must be finite {where}": finite | data.missing() | (weights == 0)}
+    )
+    raise ValueError(
+        f"{type(data).__name__}.log_prob gave NaN or no maximum; check its formula and its support"
+    )

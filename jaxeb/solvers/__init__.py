@@ -1,0 +1,1 @@
+"""Numerical methods: arrays in, arrays and a report of convergence out."""

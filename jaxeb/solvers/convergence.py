@@ -1,0 +1,66 @@
+"""The report that every solver returns."""
+
+import enum
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.checks import warn
+from jaxeb.core.pytree import Array, Pytree, is_traced
+
+
+class Status(enum.IntEnum):
+    CONVERGED = 0
+    STEP_LIMIT = 1
+    TOO_FEW_ATOMS = 2
+    STALLED = 3
+    BAD_INPUT = 4
+
+
+_MESSAGES = {
+    Status.CONVERGED: "converged",
+    Status.STEP_LIMIT: "stopped at the step limit: raise max_steps, or use method='auto'",
+    Status.TOO_FEW_ATOMS: "the budget of atoms was too small: raise max_atoms",
+    Status.STALLED: "stalled before the gap closed",
+    Status.BAD_INPUT: "invalid input: call outside jit and vmap to have the rows named",
+}
+
+
+def gap_tolerance(total_weight: Array) -> Array:
+    """The gap, in nats, at or below which a fit of this many units has converged."""
+    return jnp.maximum(1e-3, 1e-7 * total_weight)
+
+
+class Convergence(Pytree):
+    """`gap` bounds, in nats, how much any other prior could add to the log-likelihood."""
+
+    converged: Array
+    gap: Array
+    steps: Array
+    status: Array
+
+    @property
+    def message(self) -> str:
+        """The outcome in words, with a remedy. For a batch, each outcome that occurred."""
+        return "; ".join(_MESSAGES[Status(code)] for code in np.unique(self.status))
+
+    def announce(self) -> None:
+        """Warn unless converged, and raise if the solver could not even start."""
+        if np.asarray(self.converged):
+            return
+        if self.status == Status.TOO_FEW_ATOMS and self.steps == 0:
+            raise ValueError(
+                "the estimates are so precise, next to their spread, that the prior needs more "
+                "atoms than the budget allows: raise max_atoms, or pass a grid"
+            )
+        warn(f"the fit did not converge: {self}")
+
+    def __repr__(self) -> str:
+        if is_traced(self) or np.ndim(self.gap):
+            return f"Convergence(converged={self.converged}, gap={self.gap}, steps={self.steps})"
+        return f"Convergence({self})"
+
+    def __str__(self) -> str:
+        if is_traced(self) or np.ndim(self.gap):
+            return repr(self)
+        return f"{self.message} (gap {float(self.gap):.2g} nats after {int(self.steps):,} steps)"

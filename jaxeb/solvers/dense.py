@@ -1,0 +1,46 @@
+"""The methods that hold the whole likelihood matrix: the dense interior point and EM."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxeb.core.blocks import pad
+from jaxeb.core.pytree import take
+from jaxeb.solvers.em import em
+from jaxeb.solvers.interior_point import interior_point
+from jaxeb.solvers.progress import Limits
+from jaxeb.solvers.units import Units, log_kernels, scale_by_unit
+
+DENSE_METHODS = ("interior_point", "em")
+MAX_ENTRIES = 2**28
+MAX_INTERIOR_POINTS = 5_000
+
+
+def check_dense_size(method: str, units: int, points: int) -> None:
+    if units * points > MAX_ENTRIES or (
+        method == "interior_point" and points > MAX_INTERIOR_POINTS
+    ):
+        raise ValueError(
+            f"{units:,} units by {points:,} points is too large for method={method!r}, which "
+            "holds the whole matrix; use method='auto'"
+        )
+
+
+@functools.partial(jax.jit, static_argnames=("method", "size"))
+def solve_dense(search: Any, units: Units, limits: Limits, method: str, size: int | None) -> Any:
+    """Find the masses afresh from a uniform start: on a whole grid, or on `size` free atoms."""
+    masses = search.masses[:size]
+    allowed = jnp.ones(len(masses), bool) if size is None else masses > 0
+    columns = log_kernels(units.rows, take(search.atoms, slice(size)))
+    likelihood = scale_by_unit(jnp.where(allowed[:, None], columns, -jnp.inf))
+    start = allowed / allowed.sum(dtype=float)
+    if method == "em":
+        masses, steps = em(likelihood, units.weights, start, limits.tolerance / 2, limits.max_steps)
+    else:
+        masses, steps = interior_point(
+            likelihood, units.weights, units.used, start, 1.0, limits.max_steps
+        )
+    masses = pad(masses * allowed, len(search.masses), 0.0)
+    return search.replace(masses=masses, progress=search.progress.replace(steps=steps))

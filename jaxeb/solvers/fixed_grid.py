@@ -1,0 +1,149 @@
+"""Mixing weights on a fixed grid: Frank-Wolfe outside, an interior point inside.
+
+Each round solves exactly on a small working set: the support, the peaks of D and their neighbours.
+Whatever mass lies outside the set enters as one more column, so no round can lose likelihood.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxeb.core.blocks import map_rows, pad
+from jaxeb.core.pytree import Array, Pytree, length, take
+from jaxeb.solvers.curve import NODES, Curve, nodes
+from jaxeb.solvers.interior_point import interior_point
+from jaxeb.solvers.progress import TIGHT, Limits, Progress
+from jaxeb.solvers.scan import first_panels
+from jaxeb.solvers.units import Mixture, Units, log_excess, log_kernels, scale_by_unit, slopes
+
+FIRST_SPREAD = 28
+
+
+class GridSearch(Pytree):
+    """The state of the search. Its methods are those of `AtomSearch`, which frees the atoms."""
+
+    atoms: Any
+    masses: Array
+    active: Array
+    slopes: Array
+    progress: Progress
+
+    @staticmethod
+    @jax.jit
+    def start(units: Units, grid: Any) -> "GridSearch":
+        """Each unit votes for its best point, so that every unit starts with some density."""
+        size = length(grid)
+        best = map_rows(lambda unit: jnp.argmax(jax.vmap(unit.log_kernel)(grid)), units.rows, size)
+        masses = jnp.zeros(size).at[best].add(units.weights)
+        voted = masses > 0
+        group = (jnp.cumsum(voted) - 1) * (FIRST_SPREAD - 1) // jnp.maximum(voted.sum() - 1, 1)
+        active = jnp.diff(group, prepend=-1) > 0
+        return GridSearch(grid, masses, active & voted, jnp.zeros(size), Progress.initial(0))
+
+    def no_correction(self, size: int) -> Array:
+        return jnp.zeros_like(self.masses)
+
+    @functools.partial(jax.jit, static_argnames="size")
+    def improve(
+        self, units: Units, correction: Array | None, limits: Limits, size: int
+    ) -> "GridSearch":
+        """Run rounds until the search is done or outgrows a working set of `size`."""
+        cost = jnp.ones_like(self.masses) if correction is None else 1 - correction
+        return lax.while_loop(
+            lambda search: search.progress.can_run(size),
+            lambda search: search._round(units, cost, limits, size),
+            self,
+        )
+
+    @functools.partial(jax.jit, static_argnames="size")
+    def certify(
+        self, units: Units, stand_ins: Units | None, limits: Limits, size: int
+    ) -> tuple["GridSearch", Array | None]:
+        """Measure the gap on `units`, and how far the stand-ins' D falls short of theirs."""
+        search = self.replace(masses=self.masses / self.masses.sum())
+        if stand_ins is None:
+            return search._surveyed(units, 1.0), None
+        mixture = Mixture.of(self.atoms, search.masses)
+        approximate, shortfall, error, mean_log_density = _compare(
+            units, stand_ins, mixture, self.atoms
+        )
+        search = search._with_slopes(approximate + shortfall + error, mean_log_density)
+        return search, jnp.minimum(shortfall, 0.5)
+
+    def _surveyed(self, units: Units, cost: Array) -> "GridSearch":
+        mixture = Mixture.of(self.atoms, self.masses)
+        values, mean_log_density = slopes(units, mixture, self.atoms, len(self.masses))
+        return self._with_slopes(values / cost, mean_log_density)
+
+    def _with_slopes(self, values: Array, mean_log_density: Array) -> "GridSearch":
+        excess = log_excess(values.max())
+        progress = self.progress.replace(mean_log_density=mean_log_density, excess=excess)
+        return self.replace(slopes=values, progress=progress)
+
+    def _round(self, units: Units, cost: Array, limits: Limits, size: int) -> "GridSearch":
+        points = len(self.masses)
+        chosen = jnp.argsort(-self._priority())[: size - 1]
+        outside = self.masses.at[chosen].set(0.0)
+        outside_cost = outside @ cost
+        lump = outside / jnp.where(outside_cost > 0, outside_cost, 1.0)
+        columns = jnp.vstack(
+            [
+                log_kernels(units.rows, take(self.atoms, chosen)) - jnp.log(cost[chosen, None]),
+                Mixture.of(self.atoms, lump).log_density(units.rows),
+            ]
+        )
+        solved, steps = interior_point(
+            scale_by_unit(columns),
+            units.weights,
+            units.used,
+            jnp.append((self.masses * cost)[chosen], outside_cost),
+            self.progress.distance(),
+            limits.max_steps - self.progress.steps,
+        )
+        masses = (solved[-1] * lump).at[chosen].set(solved[:-1] / cost[chosen])
+        active = jnp.zeros(points, bool).at[chosen].set(solved[:-1] > 0)
+        search = self.replace(masses=masses, active=active)._surveyed(units, cost)
+        progress = search.progress.after_round(steps, False, limits)
+        needed = jnp.minimum(active.sum() * 9 // 8 + 5, points + 1)
+        return search.replace(progress=progress.needing(needed))
+
+    def _priority(self) -> Array:
+        """The support first, then the peaks of D above 1, then the points nearest to either."""
+        rising = self.slopes > 1 + TIGHT / 10
+        walled = jnp.pad(self.slopes, 1)
+        peak = rising & (self.slopes > walled[:-2]) & (self.slopes >= walled[2:])
+        index, marked = jnp.arange(len(peak), dtype=float), peak | self.active
+        before = lax.cummax(jnp.where(marked, index, -jnp.inf))
+        after = lax.cummin(jnp.where(marked, index, jnp.inf), reverse=True)
+        distance = jnp.minimum(index - before, after - index)
+        height = self.slopes / (1 + self.slopes)
+        return jnp.where(self.active, 2.0, height - distance * jnp.where(rising, 1.0, 1.5))
+
+
+def _compare(units: Units, stand_ins: Units, mixture: Mixture, grid: Array) -> tuple[Array, ...]:
+    """The stand-ins' D on the grid, its shortfall with a bound on the error, and the real mean log g.
+
+    The shortfall is small and smooth. Where it takes fewer nodes than the grid has points, the
+    real units are evaluated only at those nodes.
+    """
+    size, panels = len(grid), max(1, len(grid) // NODES)
+    locations = units.rows.location_at(grid)
+    edges, count = first_panels(stand_ins, locations.min(), locations.max(), panels)
+    interpolate = count * NODES < size
+    points = pad(units.rows.theta_at(nodes(edges)).ravel(), max(size, NODES))
+    points = jnp.where(interpolate, points, pad(grid, len(points)))
+    wanted = jnp.where(interpolate, count * NODES, size)
+
+    exact, mean_log_density = slopes(units, mixture, points, wanted)
+    approximate = slopes(stand_ins, mixture, jnp.append(grid, points), size + wanted)[0]
+    shortfall = exact - approximate[size:]
+    curve = Curve.through(edges, count, shortfall[: panels * NODES].reshape(panels, NODES))
+    return (
+        approximate[:size],
+        jnp.where(interpolate, curve(locations), shortfall[:size]),
+        jnp.where(interpolate, curve.errors[curve.panel_of(locations)], 0.0),
+        mean_log_density,
+    )

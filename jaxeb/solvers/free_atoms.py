@@ -1,0 +1,200 @@
+"""The maximum over all priors: Frank-Wolfe rounds whose atoms are free to lie anywhere.
+
+A round solves for masses on the current atoms, the peaks of D and some neighbours; merges pairs
+that straddle one peak; polishes by Newton's method; and scans D again.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxeb.core.blocks import first_true, pad
+from jaxeb.core.pytree import Array, Pytree, select
+from jaxeb.solvers.curve import Curve
+from jaxeb.solvers.interior_point import interior_point
+from jaxeb.solvers.newton import polish
+from jaxeb.solvers.progress import Limits, Progress
+from jaxeb.solvers.scan import Scan, cover, first_panels, scan, slopes_at_nodes
+from jaxeb.solvers.units import LOWEST_LOG, Mixture, Units, log_kernels
+
+# In widths of the likelihoods that an atom serves.
+NEIGHBOUR_DISTANCE = 0.3
+MERGE_DISTANCE = 1.2
+
+
+class AtomSearch(Pytree):
+    """The state of the search, with the atoms both as theta and as `locations` on the units' axis.
+
+    Every array has room for the largest working set, and a round touches only its first entries.
+    """
+
+    atoms: Array
+    locations: Array
+    masses: Array
+    peaks: Array
+    peak_count: Array
+    edges: Array
+    panel_count: Array
+    progress: Progress
+
+    @staticmethod
+    @functools.partial(jax.jit, static_argnames="room")
+    def start(units: Units, room: int) -> "AtomSearch":
+        points, count = cover(units, room)
+        edges, panel_count = first_panels(units, *units.span(), room)
+        filled = jnp.arange(room) < count
+        locations = jnp.where(filled, points, points[0])
+        progress = Progress.initial(jnp.maximum(count, panel_count))
+        masses = filled / filled.sum(dtype=float)
+        atoms = units.rows.theta_at(locations)
+        return AtomSearch(
+            atoms, locations, masses, locations, 0 * count, edges, panel_count, progress
+        )
+
+    def no_correction(self, size: int) -> Curve:
+        return Curve.zero(size)
+
+    @functools.partial(jax.jit, static_argnames="size")
+    def improve(
+        self, units: Units, correction: Curve | None, limits: Limits, size: int
+    ) -> "AtomSearch":
+        """Run rounds until the search is done or outgrows a working set of `size`."""
+        return lax.while_loop(
+            lambda search: search.progress.can_run(size),
+            lambda search: search._round(units, correction, limits, size),
+            self,
+        )
+
+    @functools.partial(jax.jit, static_argnames="size")
+    def certify(
+        self, units: Units, stand_ins: Units | None, limits: Limits, size: int
+    ) -> tuple["AtomSearch", Curve | None]:
+        """Measure the gap on `units`, and how far the stand-ins' D falls short of theirs."""
+        # Stand-ins span less than the units do, and the certificate must reach the last unit.
+        low, high = units.span()
+        last = jnp.arange(len(self.edges)) >= self.panel_count
+        edges = jnp.where(last, jnp.maximum(self.edges, high), self.edges).at[0].min(low)
+        search = self.replace(masses=self.masses / self.masses.sum(), edges=edges)
+        exact, found = search._scanned(units, None, limits, size)
+        if stand_ins is None:
+            return exact, None
+        mixture = search._mixture(size)
+        approximate = slopes_at_nodes(stand_ins, mixture, found.edges, found.count)[0]
+        return exact, Curve.through(found.edges, found.count, found.values - approximate)
+
+    def _mixture(self, size: int) -> Mixture:
+        return Mixture.of(self.atoms[:size], self.masses[:size])
+
+    def _scanned(
+        self, units: Units, correction: Curve | None, limits: Limits, size: int
+    ) -> tuple["AtomSearch", Scan]:
+        mixture, room = self._mixture(size), len(self.masses)
+        edges = self.edges[: size + 1]
+        found = scan(units, mixture, edges, self.panel_count, correction, limits.tolerance)
+        progress = self.progress.replace(
+            mean_log_density=found.mean_log_density,
+            excess=found.excess,
+        ).needing(jnp.maximum(mixture.count + found.peak_count, found.needed()))
+        search = self.replace(
+            peaks=pad(found.peaks, room),
+            peak_count=found.peak_count,
+            edges=pad(found.edges, room + 1),
+            panel_count=found.count,
+            progress=progress,
+        )
+        return search, found
+
+    def _round(
+        self, units: Units, correction: Curve | None, limits: Limits, size: int
+    ) -> "AtomSearch":
+        def cost(locations: Array) -> Array:
+            if correction is None:
+                return jnp.ones_like(locations)
+            return 1 - jnp.minimum(correction(locations), 0.5)
+
+        def log_columns(locations: Array) -> Array:
+            theta = units.rows.theta_at(locations)
+            return log_kernels(units.rows, theta) - jnp.log(cost(locations))[:, None]
+
+        candidates, start, filled = self._candidates(units, size)
+        columns = jnp.where(filled[:, None], log_columns(candidates), -jnp.inf)
+        top = jnp.maximum(columns.max(axis=0), LOWEST_LOG)
+        likelihood = jnp.exp(columns - top)
+        masses, steps = interior_point(
+            likelihood,
+            units.weights,
+            units.used,
+            start,
+            self.progress.distance(),
+            limits.max_steps - self.progress.steps,
+        )
+        masses = jnp.where(filled, masses, 0.0)
+        log_density = jnp.where(units.weights > 0, top + jnp.log(masses @ likelihood), 0.0)
+
+        index, kept = first_true(masses > 0, size)
+        atoms, masses = candidates[index], masses[index] * kept / masses.sum()
+        widths = _widths(units, likelihood[index] * jnp.exp(top - log_density))
+        between = jnp.exp(log_columns((atoms[1:] + atoms[:-1]) / 2) - log_density)
+        between = jnp.where(units.weights > 0, between, 0.0) @ units.weights
+        merged = _merge(atoms, masses, widths, between)
+        merged_count = jnp.sum(merged[1] > 0)
+        *polished, objective, newton_steps = polish(
+            log_columns, units, *(array[: size // 2] for array in merged)
+        )
+        better = (merged_count <= size // 2) & (objective >= units.weights @ log_density - 1e-12)
+        polished_atoms, polished_masses = pad(polished[0], size), pad(polished[1], size, 0.0)
+        atoms, masses = select(better, (polished_atoms, polished_masses), (atoms, masses))
+
+        room = len(self.masses)
+        search = self.replace(
+            atoms=pad(units.rows.theta_at(atoms), room),
+            locations=pad(atoms, room),
+            masses=pad(masses / cost(atoms), room, 0.0),
+        )
+        search, found = search._scanned(units, correction, limits, size)
+        settled = (found.peak_count == 0) & (found.needed() <= size) & (2 * merged_count <= size)
+        progress = search.progress.after_round(steps + newton_steps, settled, limits)
+        return search.replace(progress=progress.needing(2 * merged_count))
+
+    def _candidates(self, units: Units, size: int) -> tuple[Array, Array, Array]:
+        """The sorted working set, its starting masses, and which of its slots are filled."""
+        atoms, masses = self.locations[:size], self.masses[:size]
+        closeness = jnp.exp(-0.5 * ((units.location - atoms[:, None]) / units.width) ** 2)
+        step = NEIGHBOUR_DISTANCE * _widths(units, closeness) * 0.6**self.progress.rounds
+        low, high = units.span()
+        points = jnp.concatenate([atoms, self.peaks[:size], atoms + step, atoms - step])
+        held = masses > 0
+        wanted = jnp.concatenate(
+            [
+                held,
+                jnp.arange(size) < self.peak_count,
+                held & (atoms + step < high),
+                held & (atoms - step > low),
+            ]
+        )
+        index, filled = first_true(wanted, size)
+        order = jnp.argsort(points[index])
+        index, filled = index[order], filled[order]
+        return points[index], pad(masses, 4 * size, 0.0)[index] * filled, filled
+
+
+def _widths(units: Units, relevance: Array) -> Array:
+    """For each atom, the typical width of the likelihoods that `relevance` ties to it."""
+    narrowest = units.width.min()
+    relevance = jnp.where(units.weights > 0, relevance, 0.0) + 1e-100
+    precision = relevance @ (units.weights * (narrowest / units.width) ** 2)
+    return narrowest * jnp.sqrt((relevance @ units.weights) / precision)
+
+
+def _merge(atoms: Array, masses: Array, widths: Array, between: Array) -> tuple[Array, ...]:
+    """Join close neighbours with D at least 1 `between` them: they stand for one atom there."""
+    close = jnp.diff(atoms) < MERGE_DISTANCE * jnp.minimum(widths[1:], widths[:-1])
+    leads = jnp.append(True, ~(close & (between > 1 - 1e-9))) & (masses > 0)
+    group, first = jnp.cumsum(leads) - 1, first_true(leads, len(atoms))[0]
+    offsets = atoms - atoms[first][group]
+    total, moment = jax.ops.segment_sum(
+        jnp.stack([masses, masses * offsets], 1), group, len(atoms)
+    ).T
+    return atoms[first] + moment / jnp.where(total > 0, total, 1.0), total, widths[first]

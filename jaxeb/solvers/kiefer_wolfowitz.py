@@ -1,0 +1,173 @@
+"""The Kiefer-Wolfowitz problem from end to end: compress, search, correct and certify.
+
+The same fixed-shape kernels serve eager and traced calls. An eager call reads the sizes that they
+need and picks the smallest that fit; a traced call has a fixed ladder of sizes and a fixed budget.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxeb.core.blocks import bucket
+from jaxeb.core.checks import namespace
+from jaxeb.core.pytree import Array, Tree, is_traced, length
+from jaxeb.solvers.compression import sort_into_cells, stand_ins
+from jaxeb.solvers.dense import DENSE_METHODS, check_dense_size, solve_dense
+from jaxeb.solvers.fixed_grid import GridSearch
+from jaxeb.solvers.free_atoms import AtomSearch
+from jaxeb.solvers.progress import Limits
+from jaxeb.solvers.units import Units
+
+Search: TypeAlias = GridSearch | AtomSearch
+
+METHODS = ("auto", "frank_wolfe", *DENSE_METHODS)
+SMALLEST_SET = 32
+EAGER_ATOMS = 2048
+COMPRESS_ABOVE = 1024
+TRACED_ROWS = 2048
+TRACED_ROWS_PER_SLOT = 16
+MAX_PASSES = 12
+FIRST_AIM = 2e-5
+
+
+class Passes(NamedTuple):
+    search: Any
+    correction: Any
+    count: Array
+    previous_excess: Array
+
+
+def solve(
+    units: Units, grid: Any, method: str, limits: Limits, sizes: list[int], compress: bool
+) -> Search:
+    """The finished search, on `grid` or with free atoms if it is None, certified on `units`."""
+
+    def start(units: Units) -> Search:
+        return AtomSearch.start(units, sizes[-1]) if grid is None else GridSearch.start(units, grid)
+
+    if method in DENSE_METHODS and grid is not None:
+        check_dense_size(method, length(units.weights), length(grid))
+        search = solve_dense(start(units), units, limits, method, None)
+        return search.certify(units, None, limits, sizes[-1])[0]
+    if compress and length(units.weights) > COMPRESS_ABOVE:
+        search = _solve_compressed(start, units, limits, sizes)
+    else:
+        search = _improve(start(units), units, None, limits, sizes)
+    if method in DENSE_METHODS:
+        size = _size_for(search, sizes)
+        check_dense_size(method, length(units.weights), size)
+        return solve_dense(search, units, limits, method, size).certify(units, None, limits, size)[
+            0
+        ]
+    return search
+
+
+def working_set_sizes(units: Units, grid: Any, max_atoms: int | None) -> list[int]:
+    """The ladder of working sets. Each has two slots for every atom that it can hold."""
+    traced = is_traced(units)
+    if max_atoms is None:
+        traced_atoms = 64 if length(units.weights) <= COMPRESS_ABOVE else 128
+        max_atoms = traced_atoms if traced else EAGER_ATOMS
+    slots = 2 * max_atoms if grid is None else min(2 * max_atoms, length(grid) + 1)
+    largest = bucket(slots, SMALLEST_SET)
+    every = [SMALLEST_SET << rung for rung in range((largest // SMALLEST_SET).bit_length())]
+    return sorted({SMALLEST_SET, largest}) if traced else every
+
+
+def _size_for(search: Search, sizes: list[int]) -> int:
+    if is_traced(search):
+        return sizes[-1]
+    needed = int(search.progress.needed)
+    return next((size for size in sizes if size >= needed), sizes[-1])
+
+
+def _improve(
+    search: Any, units: Units, correction: Any, limits: Limits, sizes: list[int]
+) -> Search:
+    """Climb the ladder. Under a trace, a rung that is not needed runs no rounds."""
+    traced = is_traced(search)
+    for size in sizes:
+        if traced or size == _size_for(search, sizes):
+            search = search.improve(units, correction, limits, size)
+            if not traced and search.progress.done:
+                break
+    return search
+
+
+def _solve_compressed(
+    start: Callable[[Units], Search], units: Units, limits: Limits, sizes: list[int]
+) -> Search:
+    rows = length(units.weights)
+    if is_traced(units):
+        budget = min(rows, max(TRACED_ROWS, TRACED_ROWS_PER_SLOT * sizes[-1]))
+        units, cells, coarsened = _coarsen_to_fit(units, budget)
+        few = stand_ins(units, cells, budget)
+        fitted = _correct(start(few), units, few, limits, sizes)
+        # If coarse cells spoil the fit, a larger budget is the remedy, and the status must say so.
+        return fitted.replace(progress=fitted.progress.needing(coarsened * (sizes[-1] + 1)))
+
+    search = None
+    for refinement in (1.0, 0.4):
+        units, cells, points = sort_into_cells(units, refinement * _coarseness(rows))
+        size = bucket(int(points), smallest=128)
+        if size >= rows:
+            break
+        few = stand_ins(units, cells, size)
+        search = _correct(search or start(few), units, few, limits, sizes)
+        progress = jax.device_get(search.progress)
+        out_of_budget = progress.needed > sizes[-1] or progress.steps >= limits.max_steps
+        if progress.excess <= float(limits.tolerance) or out_of_budget:
+            return search
+    return _improve(search or start(units), units, None, limits, sizes)
+
+
+def _coarseness(rows: int) -> float:
+    """Finer cells save passes, which cost more the more rows there are."""
+    return (2**15 / rows) ** 0.125
+
+
+def _coarsen_to_fit(units: Units, budget: int) -> tuple[Units, Array, Array]:
+    finest = _coarseness(length(units.weights))
+
+    def coarsen(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        return *sort_into_cells(units, state[3]), state[3] * 1.4
+
+    blank = units, jnp.zeros(length(units.weights), jnp.int32), jnp.asarray(budget + 1), finest
+    units, cells, _, after = lax.while_loop(lambda s: (s[2] > budget) & (s[3] < 4), coarsen, blank)
+    return units, cells, after > 1.5 * finest
+
+
+def _correct(search: Search, units: Units, few: Units, limits: Limits, sizes: list[int]) -> Search:
+    """Fit the stand-ins, add what they miss of the real D as a linear term, and fit them again."""
+
+    def one_pass(state: Passes) -> Passes:
+        # The first fit need be no better than the stand-ins are.
+        aim = namespace(state.count).where(state.count == 0, FIRST_AIM, limits.tolerance / 4)
+        search = _improve(state.search, few, state.correction, limits.replace(aim=aim), sizes)
+        if not is_traced(search) and search.progress.steps == 0:
+            return state._replace(search=search, count=MAX_PASSES)
+        search, correction = search.certify(units, few, limits, _size_for(search, sizes))
+        search = search.replace(progress=search.progress.reopened())
+        return Passes(search, correction, state.count + 1, state.search.progress.excess)
+
+    def worth_another(state: Passes) -> Array:
+        progress, limit = _read((state.search.progress, limits))
+        gaining = (state.count < 3) | (progress.excess < _read(state.previous_excess))
+        affordable = (state.count < MAX_PASSES) & (progress.steps < limit.max_steps)
+        return (progress.excess > limit.tolerance) & gaining & affordable
+
+    state = Passes(search, search.no_correction(_size_for(search, sizes)), 0, np.inf)
+    if is_traced(search):
+        return lax.while_loop(worth_another, one_pass, state).search
+    while worth_another(state):
+        state = one_pass(state)
+    return state.search
+
+
+def _read(tree: Tree) -> Tree:
+    """Concrete values as NumPy, on which arithmetic needs no dispatch."""
+    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)

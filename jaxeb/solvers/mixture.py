@@ -1,0 +1,108 @@
+"""The entry to the mixture solvers: weighted rows in, a certified maximum out."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxeb.core.checks import as_count, valid_weights
+from jaxeb.core.pytree import Array, Pytree, Tree, is_traced
+from jaxeb.solvers import kiefer_wolfowitz
+from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
+from jaxeb.solvers.progress import Limits
+from jaxeb.solvers.units import Units
+
+
+class Options(NamedTuple):
+    method: str
+    max_steps: int
+    max_atoms: int | None
+
+    @classmethod
+    def checked(cls, method: Any, max_steps: Any, max_atoms: Any) -> "Options":
+        if method not in kiefer_wolfowitz.METHODS:
+            names = ", ".join(map(repr, kiefer_wolfowitz.METHODS))
+            raise ValueError(f"method must be one of {names}; got {method!r}")
+        max_atoms = None if max_atoms is None else as_count("max_atoms", max_atoms)
+        return cls(method, as_count("max_steps", max_steps), max_atoms)
+
+
+class Problem(Pytree):
+    """Units and their grid (None for free atoms), with what turns a mean log density into nats."""
+
+    units: Units
+    grid: Any
+    total_weight: Array
+    mean_constant: Array
+    tolerance: Array
+    valid: Array
+
+    @classmethod
+    def of(
+        cls, rows: Any, weights: Array, constants: Array, valid: Array, grid: Any, peaks: Any = ()
+    ) -> "Problem":
+        """`constants` are the terms of each log-likelihood that its kernel leaves out."""
+        total, counted = weights.sum(), weights > 0
+        used = jnp.max(jnp.where(counted, jnp.arange(1, len(weights) + 1), 0))
+        units = Units(rows, weights / total, used, *peaks)
+        # Weights that were scaled to sum to little should not buy a sloppier fit.
+        size = jnp.maximum(total, counted.sum())
+        valid &= valid_weights(weights).all() & (total > 0)
+        mean_constant = jnp.sum(jnp.where(counted, units.weights * constants, 0.0))
+        return cls(units, grid, total, mean_constant, gap_tolerance(size) / size, valid)
+
+
+class Solution(NamedTuple):
+    atoms: Any
+    masses: Array
+    log_likelihood: Array
+    convergence: Convergence
+
+
+def maximise(problem: Problem, options: Options, compress: bool = False) -> Solution:
+    """The maximum likelihood mixture. It is NaN if the input is invalid or no round could run."""
+    limits = Limits(problem.tolerance, options.max_steps)
+    sizes = kiefer_wolfowitz.working_set_sizes(problem.units, problem.grid, options.max_atoms)
+    search = kiefer_wolfowitz.solve(
+        problem.units, problem.grid, options.method, limits, sizes, compress
+    )
+    return _report(problem.replace(units=None, grid=None), search, limits, sizes[-1])
+
+
+@jax.jit
+def _report(problem: Problem, search: Any, limits: Limits, largest_set: Array) -> Solution:
+    progress = search.progress
+    log_likelihood = problem.total_weight * (progress.mean_log_density + problem.mean_constant)
+    crowded = progress.needed > largest_set
+    started = ~(crowded & (progress.steps == 0))
+    valid = problem.valid & (jnp.isfinite(log_likelihood) | ~started)
+    poison = jnp.where(valid & started, 1.0, jnp.nan)
+    gap = problem.total_weight * jnp.where(started, progress.excess, jnp.inf)
+    gap *= jnp.where(valid, 1.0, jnp.nan)
+    converged = gap <= gap_tolerance(problem.total_weight)
+    status = jnp.select(
+        [converged, ~valid, progress.steps >= limits.max_steps, crowded],
+        [Status.CONVERGED, Status.BAD_INPUT, Status.STEP_LIMIT, Status.TOO_FEW_ATOMS],
+        Status.STALLED,
+    )
+    convergence = Convergence(converged, gap, progress.steps, status)
+    masses = search.masses / search.masses.sum() * poison
+    return Solution(search.atoms, masses, log_likelihood * poison, convergence)
+
+
+def without_derivatives(tree: Tree) -> Tree:
+    """Make differentiation raise: derivatives of the solver's steps are not those of its answer."""
+    return jax.tree.map(lambda leaf: _no_derivative(leaf) if is_traced(leaf) else leaf, tree)
+
+
+@jax.custom_jvp
+def _no_derivative(array: Array) -> Array:
+    return array
+
+
+@_no_derivative.defjvp
+def _refuse(primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(
+        "a fitted mixture cannot be differentiated with respect to its inputs; to hold it fixed, "
+        "fit to jax.lax.stop_gradient(data) and differentiate fit.posterior(data)"
+    )

@@ -1,0 +1,56 @@
+"""The bookkeeping shared by the searches on a fixed grid and over free atoms."""
+
+import jax.numpy as jnp
+
+from jaxeb.core.pytree import Array, Pytree
+
+# Rounds aim far below the tolerance, because the last digits cost a step or two and make fits
+# reproducible. After the patient rounds, a fit safely within the tolerance is taken as it is.
+TIGHT = 1e-8
+PATIENT_ROUNDS = 6
+MAX_ROUNDS = 60
+
+
+class Limits(Pytree):
+    tolerance: Array  # on the excess, which is the gap per unit of weight
+    max_steps: Array
+    aim: Array = TIGHT  # the excess at which rounds stop
+
+
+class Progress(Pytree):
+    """How far a search has come. `needed` is the size of working set that its next round needs."""
+
+    mean_log_density: Array
+    excess: Array
+    needed: Array
+    done: Array
+    steps: Array
+    rounds: Array
+
+    @classmethod
+    def initial(cls, needed: Array) -> "Progress":
+        unknown, zero = jnp.asarray(jnp.inf, float), jnp.asarray(0, int)
+        return cls(-unknown, unknown, jnp.asarray(needed, int), jnp.asarray(False), zero, zero)
+
+    def after_round(self, steps: Array, settled: Array, limits: Limits) -> "Progress":
+        rounds, steps = self.rounds + 1, self.steps + steps
+        good_enough = (rounds >= PATIENT_ROUNDS) & (self.excess <= limits.tolerance / 4)
+        exhausted = (rounds >= MAX_ROUNDS) | (steps >= limits.max_steps) | jnp.isnan(self.excess)
+        return self.replace(
+            steps=steps,
+            rounds=rounds,
+            done=settled | (self.excess <= limits.aim) | good_enough | exhausted,
+        )
+
+    def needing(self, size: Array) -> "Progress":
+        return self.replace(needed=jnp.maximum(self.needed, size))
+
+    def reopened(self) -> "Progress":
+        return self.replace(done=jnp.zeros_like(self.done), rounds=jnp.zeros_like(self.rounds))
+
+    def can_run(self, size: int) -> Array:
+        return ~self.done & (self.needed <= size)
+
+    def distance(self) -> Array:
+        """How far from the optimum to assume that the next interior-point solve starts."""
+        return jnp.clip(self.excess, 1e-7, 0.3)

@@ -1,0 +1,131 @@
+"""Weighted units, and the passes over them that every mixture solver is built from.
+
+With g_i the mixture's density for unit i, D(u) = sum_i weight_i L_i(u) / g_i is the slope of the
+mean log-likelihood toward a point mass at u. A mixture is optimal exactly when D <= 1 everywhere.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxeb.core.blocks import block, block_rows, first_true, pad, sum_blocks
+from jaxeb.core.fast_exp import HIGHEST_LOG, capped_exp
+from jaxeb.core.pytree import Array, Pytree, length, take
+
+POINTS_PER_TILE = 24
+ATOMS_PER_TILE = 8
+NEGLIGIBLE = 1e-15
+ROUNDING = 1e-12  # allowance for the arithmetic of a pass
+LOWEST_LOG = -1e300  # stands in for log 0 wherever a difference is taken
+
+
+class Units(Pytree):
+    """Rows of data with weights that sum to 1. Only the first `used` rows have any weight.
+
+    `rows` is a pytree with a unit axis, and with `log_kernel(theta)` for one unit. Where each
+    likelihood has a single peak, `location` and `width` describe it on the axis that
+    `rows.theta_at` maps to theta; otherwise they are None.
+    """
+
+    rows: Any
+    weights: Array
+    used: Array
+    location: Array = None
+    width: Array = None
+
+    def span(self) -> tuple[Array, Array]:
+        """The range of the peaks. Outside it every likelihood falls, and D with them."""
+        return self.location.min(), self.location.max()
+
+
+def log_kernels(rows: Any, points: Any) -> Array:
+    """The log-likelihood of every unit at every point, with one row per point."""
+    return jax.vmap(lambda point: jax.vmap(lambda unit: unit.log_kernel(point))(rows))(points)
+
+
+def scale_by_unit(log_likelihood: Array) -> Array:
+    """Likelihoods with each unit's largest scaled to 1, which changes no mixing weight."""
+    return jnp.exp(log_likelihood - jnp.maximum(log_likelihood.max(axis=0), LOWEST_LOG))
+
+
+class Mixture(Pytree):
+    """Atoms and log masses, with the `count` that have any mass placed first."""
+
+    atoms: Any
+    log_masses: Array
+    count: Array
+
+    @classmethod
+    def of(cls, atoms: Any, masses: Array) -> "Mixture":
+        index, filled = first_true(masses > 0, _round_up(len(masses), ATOMS_PER_TILE))
+        log_masses = jnp.where(filled, jnp.log(masses[index]), -jnp.inf)
+        return cls(take(atoms, index), log_masses, filled.sum())
+
+    def log_density(self, rows: Any) -> Array:
+        """Each unit's log g, by a running log-sum-exp whose cost follows `count`."""
+
+        def add_tile(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            top, total = state
+            atoms, log_masses = block((self.atoms, self.log_masses), index, ATOMS_PER_TILE)
+            terms = log_kernels(rows, atoms) + log_masses[:, None]
+            new_top = functools.reduce(jnp.maximum, terms, top)
+            added = jnp.ones(ATOMS_PER_TILE) @ capped_exp(terms - new_top)
+            return new_top, total * capped_exp(top - new_top) + added
+
+        start = jnp.full(length(rows), LOWEST_LOG), jnp.zeros(length(rows))
+        top, total = lax.fori_loop(0, _tiles(self.count, ATOMS_PER_TILE), add_tile, start)
+        return top + jnp.log(total)
+
+
+def slopes(units: Units, mixture: Mixture, points: Any, wanted: Array) -> tuple[Array, Array]:
+    """One pass: D at the first `wanted` points, and the mean of log g. Nothing large is held."""
+    size = length(points)
+    points = pad(points, _round_up(size, POINTS_PER_TILE))
+    rows_per_block = block_rows(len(units.weights), POINTS_PER_TILE)
+    # Bounding a tile before computing it pays only where there are many blocks, each local.
+    bounded = units.location is not None and len(units.weights) > rows_per_block
+
+    def sum_block(part: tuple[Any, Array, Array]) -> tuple[Array, Array]:
+        rows, weights, location = part
+        log_density = jnp.where(weights > 0, mixture.log_density(rows), 0.0)
+
+        def total(log_likelihood: Array) -> Array:
+            return capped_exp(log_likelihood - log_density) @ weights
+
+        def fill_tile(index: Array, values: Array) -> Array:
+            tile = block(points, index, POINTS_PER_TILE)
+            if bounded:
+                nearest = jnp.clip(rows.theta_at(location), tile.min(), tile.max())
+                bound = total(jax.vmap(type(rows).log_kernel)(rows, nearest))
+                sums = lax.cond(
+                    bound < NEGLIGIBLE,
+                    lambda: jnp.full(POINTS_PER_TILE, bound),
+                    lambda: total(log_kernels(rows, tile)),
+                )
+            else:
+                sums = total(log_kernels(rows, tile))
+            return lax.dynamic_update_slice_in_dim(values, sums, index * POINTS_PER_TILE, axis=0)
+
+        empty = jnp.zeros(length(points))
+        values = lax.fori_loop(0, _tiles(wanted, POINTS_PER_TILE), fill_tile, empty)
+        return values[:size], jnp.sum(weights * log_density)
+
+    columns = (units.rows, units.weights, units.location)
+    return sum_blocks(sum_block, columns, rows_per_block, units.used)
+
+
+def log_excess(largest_slope: Array) -> Array:
+    """The most that the mean log-likelihood can still rise, given the maximum of D."""
+    excess = jnp.log(jnp.maximum(largest_slope, 1.0)) + ROUNDING
+    return jnp.where(excess > HIGHEST_LOG / 2, jnp.inf, excess)
+
+
+def _tiles(count: Array, size: int) -> Array:
+    return (count + size - 1) // size
+
+
+def _round_up(count: int, size: int) -> int:
+    return _tiles(count, size) * size
