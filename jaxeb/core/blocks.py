@@ -38,7 +38,7 @@ def pad(tree: Tree, size: int, value: float | None = None) -> Tree:
 
 def block_rows(rows: int, entries_per_row: int) -> int:
     """Rows per block: on a CPU, enough to occupy the threads while staying in cache."""
-    entries = 2**17 if jax.default_backend() == "cpu" else 2**25
+    entries = 2**15 if jax.default_backend() == "cpu" else 2**25
     return min(rows, bucket(max(1, entries // entries_per_row + 1), smallest=16) // 2)
 
 
@@ -64,7 +64,7 @@ def sum_blocks(function: Callable[[Tree], Any], tree: Tree, size: int, used: Arr
 def map_rows(function: Callable[[Tree], Any], tree: Tree, entries_per_row: int) -> Any:
     """Apply a function of one row to every row, a block at a time."""
     rows = length(tree)
-    size = block_rows(rows, entries_per_row)
+    size = block_rows(rows, entries_per_row // 8 + 1)  # reductions along a row like longer blocks
     if size == rows:
         return jax.vmap(function)(tree)
     return lax.map(function, tree, batch_size=size)

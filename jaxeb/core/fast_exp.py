@@ -9,9 +9,9 @@ from jax import lax
 
 from jaxeb.core.pytree import Array
 
-# 2**f on [-1/2, 1/2], highest power first, good to 5e-14.
+# 2**f on [-1/2, 1/2], highest power first, good to a few units in the last place.
 _COEFFICIENTS = (
-    np.polynomial.Chebyshev.interpolate(np.exp2, 9, domain=[-0.5, 0.5])
+    np.polynomial.Chebyshev.interpolate(np.exp2, 10, domain=[-0.5, 0.5])
     .convert(kind=np.polynomial.Polynomial)
     .coef[::-1]
 )

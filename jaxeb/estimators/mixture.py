@@ -1,5 +1,6 @@
 """Mixing weights for a likelihood matrix of the user's own."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,20 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import bucket, pad
-from jaxeb.core.checks import as_floats, as_weights, enforce, namespace, row_labels
+from jaxeb.core.checks import as_floats, as_weights, enforce, row_labels
 from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.core.pytree import Array, is_traced
 from jaxeb.results.fit import MixtureFit
+from jaxeb.solvers.matrix import Stored
 from jaxeb.solvers.mixture import Options, Problem, maximise, without_derivatives
 
 
-class MatrixRows(Pytree):
-    """Rows of a log-likelihood matrix, as units whose parameter is a column number."""
-
-    log_likelihood: Array
-
-    def log_kernel(self, column: Array) -> Array:
-        return self.log_likelihood[column]
+SMALLEST_LIKELIHOOD = 1e-300
 
 
 @in_float64
@@ -50,27 +46,30 @@ def solve_mixture(
     weights = as_weights(weights, len(matrix), row_labels(L))
     matrix, weights = without_derivatives((matrix, weights))
 
-    with np.errstate(divide="ignore", invalid="ignore"):
-        matrix = matrix if log else namespace(matrix).log(matrix)
-    best = matrix.max(axis=1)
-    rules = {
-        "L must not be NaN or +inf" if log else "L must be finite and at least 0": best < np.inf,
-        "L must give every unit a positive likelihood in some column": (
-            (best != -np.inf) | (weights == 0)
-        ),
-    }
-    enforce(rules)
-
+    enforce(_rules(matrix, weights, log))
     size = bucket(len(matrix))
-    problem = _prepare(pad(matrix, size), pad(best, size), pad(weights, size, 0.0))
+    problem = _prepare(pad(matrix, size), pad(weights, size, 0.0), bool(log))
     _, masses, log_likelihood, convergence = maximise(problem, options)
     if not is_traced(convergence):
         convergence.announce()
     return MixtureFit(masses, log_likelihood, convergence)
 
 
-@jax.jit
-def _prepare(log_likelihood: Array, best: Array, weights: Array) -> Problem:
-    rows = MatrixRows(jnp.where(weights[:, None] > 0, log_likelihood - best[:, None], 0.0))
-    valid = jnp.all((best < jnp.inf) & ((best > -jnp.inf) | (weights == 0)))
-    return Problem.of(rows, weights, best, valid, jnp.arange(log_likelihood.shape[1]))
+def _rules(matrix: Array, weights: Array, log: bool) -> dict[str, Array]:
+    best = matrix.max(axis=1)
+    # XLA rounds subnormal numbers to zero, so rows near that limit have lost their other columns.
+    impossible = (best == -np.inf) if log else (best >= 0) & (best < SMALLEST_LIKELIHOOD)
+    rule = "L must give every unit a positive likelihood in some column"
+    hint = "" if log else f" (below {SMALLEST_LIKELIHOOD:g}, pass logarithms and log=True)"
+    rules = {rule + hint: ~impossible | (weights == 0)}
+    if log:
+        return {"L must not be NaN or +inf": best < np.inf} | rules
+    return {"L must be finite and at least 0": (best < np.inf) & (matrix.min(axis=1) >= 0)} | rules
+
+
+@functools.partial(jax.jit, static_argnames="log")
+def _prepare(matrix: Array, weights: Array, log: bool) -> Problem:
+    valid = jnp.all(jnp.stack(list(_rules(matrix, weights, log).values())))
+    problem = Problem.of(None, weights, 0.0, valid, jnp.arange(matrix.shape[1]))
+    stored = (Stored.of if log else Stored.of_plain)(matrix.T, problem.units.weights)
+    return problem.replace(units=problem.units.replace(matrix=stored))

@@ -57,8 +57,8 @@ class Curve(Pytree):
 
     @classmethod
     def zero(cls, panels: int) -> "Curve":
-        taylor = jnp.zeros((DEGREE + 1, panels, CELLS))
-        return cls(jnp.arange(panels + 1.0), jnp.asarray(1, int), taylor, jnp.zeros(panels))
+        taylor = np.zeros((DEGREE + 1, panels, CELLS))
+        return cls(np.arange(panels + 1.0), np.int64(1), taylor, np.zeros(panels))
 
     def panel_of(self, points: Array) -> Array:
         return jnp.clip(jnp.searchsorted(self.edges, points) - 1, 0, self.count - 1)

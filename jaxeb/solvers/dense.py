@@ -11,7 +11,8 @@ from jaxeb.core.pytree import take
 from jaxeb.solvers.em import em
 from jaxeb.solvers.interior_point import interior_point
 from jaxeb.solvers.progress import Limits
-from jaxeb.solvers.units import Units, log_kernels, scale_by_unit
+from jaxeb.solvers.units import Units
+from jaxeb.solvers.matrix import store
 
 DENSE_METHODS = ("interior_point", "em")
 MAX_ENTRIES = 2**28
@@ -33,8 +34,8 @@ def solve_dense(search: Any, units: Units, limits: Limits, method: str, size: in
     """Find the masses afresh from a uniform start: on a whole grid, or on `size` free atoms."""
     masses = search.masses[:size]
     allowed = jnp.ones(len(masses), bool) if size is None else masses > 0
-    columns = log_kernels(units.rows, take(search.atoms, slice(size)))
-    likelihood = scale_by_unit(jnp.where(allowed[:, None], columns, -jnp.inf))
+    matrix = units.matrix or store(units, take(search.atoms, slice(size)))
+    likelihood = matrix.likelihood * allowed[:, None]
     start = allowed / allowed.sum(dtype=float)
     if method == "em":
         masses, steps = em(likelihood, units.weights, start, limits.tolerance / 2, limits.max_steps)

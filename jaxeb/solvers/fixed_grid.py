@@ -9,17 +9,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxeb.core.blocks import map_rows, pad
-from jaxeb.core.pytree import Array, Pytree, length, take
+from jaxeb.core.blocks import pad
+from jaxeb.core.pytree import Array, Pytree, length
 from jaxeb.solvers.curve import NODES, Curve, nodes
-from jaxeb.solvers.interior_point import interior_point
-from jaxeb.solvers.progress import TIGHT, Limits, Progress
+from jaxeb.solvers.interior_point import COMPLEMENTARITY, interior_point
+from jaxeb.solvers.matrix import matrix_of
+from jaxeb.solvers.progress import Limits, Progress
 from jaxeb.solvers.scan import first_panels
-from jaxeb.solvers.units import Mixture, Units, log_excess, log_kernels, scale_by_unit, slopes
+from jaxeb.solvers.units import Mixture, Units, log_excess, slopes
 
 FIRST_SPREAD = 28
+SETTLED = 1e-10
+SHORTFALL_PANEL = 6.5  # a small difference needs fewer digits than D, so its panels are longer
 
 
 class GridSearch(Pytree):
@@ -35,16 +39,15 @@ class GridSearch(Pytree):
     @jax.jit
     def start(units: Units, grid: Any) -> "GridSearch":
         """Each unit votes for its best point, so that every unit starts with some density."""
-        size = length(grid)
-        best = map_rows(lambda unit: jnp.argmax(jax.vmap(unit.log_kernel)(grid)), units.rows, size)
-        masses = jnp.zeros(size).at[best].add(units.weights)
+        size, votes = length(grid), matrix_of(units, grid).votes()
+        masses = votes / votes.sum()
         voted = masses > 0
         group = (jnp.cumsum(voted) - 1) * (FIRST_SPREAD - 1) // jnp.maximum(voted.sum() - 1, 1)
         active = jnp.diff(group, prepend=-1) > 0
         return GridSearch(grid, masses, active & voted, jnp.zeros(size), Progress.initial(0))
 
     def no_correction(self, size: int) -> Array:
-        return jnp.zeros_like(self.masses)
+        return np.zeros(len(self.masses))
 
     @functools.partial(jax.jit, static_argnames="size")
     def improve(
@@ -66,16 +69,16 @@ class GridSearch(Pytree):
         search = self.replace(masses=self.masses / self.masses.sum())
         if stand_ins is None:
             return search._surveyed(units, 1.0), None
+        approximate = matrix_of(stand_ins, self.atoms).slopes(search.masses)[0]
         mixture = Mixture.of(self.atoms, search.masses)
-        approximate, shortfall, error, mean_log_density = _compare(
-            units, stand_ins, mixture, self.atoms
+        shortfall, error, mean_log_density = _compare(
+            units, stand_ins, mixture, self.atoms, approximate
         )
         search = search._with_slopes(approximate + shortfall + error, mean_log_density)
         return search, jnp.minimum(shortfall, 0.5)
 
     def _surveyed(self, units: Units, cost: Array) -> "GridSearch":
-        mixture = Mixture.of(self.atoms, self.masses)
-        values, mean_log_density = slopes(units, mixture, self.atoms, len(self.masses))
+        values, mean_log_density = matrix_of(units, self.atoms).slopes(self.masses)
         return self._with_slopes(values / cost, mean_log_density)
 
     def _with_slopes(self, values: Array, mean_log_density: Array) -> "GridSearch":
@@ -89,30 +92,27 @@ class GridSearch(Pytree):
         outside = self.masses.at[chosen].set(0.0)
         outside_cost = outside @ cost
         lump = outside / jnp.where(outside_cost > 0, outside_cost, 1.0)
-        columns = jnp.vstack(
-            [
-                log_kernels(units.rows, take(self.atoms, chosen)) - jnp.log(cost[chosen, None]),
-                Mixture.of(self.atoms, lump).log_density(units.rows),
-            ]
-        )
+        columns = matrix_of(units, self.atoms).columns(chosen, lump)
         solved, steps = interior_point(
-            scale_by_unit(columns),
+            columns / jnp.append(cost[chosen], 1.0)[:, None],
             units.weights,
             units.used,
             jnp.append((self.masses * cost)[chosen], outside_cost),
             self.progress.distance(),
             limits.max_steps - self.progress.steps,
+            # A working set that is about to be replaced is not worth the last digits.
+            jnp.maximum(1e-7 * self.progress.distance() ** 1.5, COMPLEMENTARITY),
         )
         masses = (solved[-1] * lump).at[chosen].set(solved[:-1] / cost[chosen])
         active = jnp.zeros(points, bool).at[chosen].set(solved[:-1] > 0)
         search = self.replace(masses=masses, active=active)._surveyed(units, cost)
-        progress = search.progress.after_round(steps, False, limits)
+        progress = search.progress.after_round(steps, search.progress.excess <= SETTLED, limits)
         needed = jnp.minimum(active.sum() * 9 // 8 + 5, points + 1)
         return search.replace(progress=progress.needing(needed))
 
     def _priority(self) -> Array:
         """The support first, then the peaks of D above 1, then the points nearest to either."""
-        rising = self.slopes > 1 + TIGHT / 10
+        rising = self.slopes > 1 + SETTLED / 2
         walled = jnp.pad(self.slopes, 1)
         peak = rising & (self.slopes > walled[:-2]) & (self.slopes >= walled[2:])
         index, marked = jnp.arange(len(peak), dtype=float), peak | self.active
@@ -123,27 +123,29 @@ class GridSearch(Pytree):
         return jnp.where(self.active, 2.0, height - distance * jnp.where(rising, 1.0, 1.5))
 
 
-def _compare(units: Units, stand_ins: Units, mixture: Mixture, grid: Array) -> tuple[Array, ...]:
-    """The stand-ins' D on the grid, its shortfall with a bound on the error, and the real mean log g.
+def _compare(
+    units: Units, stand_ins: Units, mixture: Mixture, grid: Array, approximate: Array
+) -> tuple[Array, Array, Array]:
+    """How far the stand-ins' D falls short on the grid, to what error, and the real mean log g.
 
     The shortfall is small and smooth. Where it takes fewer nodes than the grid has points, the
     real units are evaluated only at those nodes.
     """
     size, panels = len(grid), max(1, len(grid) // NODES)
     locations = units.rows.location_at(grid)
-    edges, count = first_panels(stand_ins, locations.min(), locations.max(), panels)
+    edges, count = first_panels(
+        stand_ins, locations.min(), locations.max(), panels, SHORTFALL_PANEL
+    )
     interpolate = count * NODES < size
     points = pad(units.rows.theta_at(nodes(edges)).ravel(), max(size, NODES))
     points = jnp.where(interpolate, points, pad(grid, len(points)))
     wanted = jnp.where(interpolate, count * NODES, size)
 
     exact, mean_log_density = slopes(units, mixture, points, wanted)
-    approximate = slopes(stand_ins, mixture, jnp.append(grid, points), size + wanted)[0]
-    shortfall = exact - approximate[size:]
+    shortfall = exact - slopes(stand_ins, mixture, points, wanted * interpolate)[0]
     curve = Curve.through(edges, count, shortfall[: panels * NODES].reshape(panels, NODES))
     return (
-        approximate[:size],
-        jnp.where(interpolate, curve(locations), shortfall[:size]),
+        jnp.where(interpolate, curve(locations), exact[:size] - approximate),
         jnp.where(interpolate, curve.errors[curve.panel_of(locations)], 0.0),
         mean_log_density,
     )

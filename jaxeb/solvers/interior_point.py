@@ -19,8 +19,9 @@ from jaxeb.core.pytree import Array, select
 
 MAX_STEPS = 100
 COMPLEMENTARITY = 1e-16
-FEASIBILITY = 1e-11
-STALENESS = 0.1
+FEASIBILITY = 1e5  # times the complementarity
+STALENESS = 0.2
+GRAM_ENTRIES_PER_UNIT = 128
 RIDGE = 1e-14  # duplicate atoms make the Newton matrix singular
 
 
@@ -46,10 +47,12 @@ def interior_point(
     start: Array,
     distance: Array,
     max_steps: Array,
+    precision: Array = COMPLEMENTARITY,
 ) -> tuple[Array, Array]:
     """The optimal masses for `likelihood` (atoms by units), and the steps taken.
 
-    `distance` in (0, 1] says how far `start` is thought to be from the optimum.
+    `distance` in (0, 1] says how far `start` is thought to be from the optimum. The steps
+    stop when the mean of p z falls to `precision`.
     """
     counted = weights > 0
     atoms = len(likelihood)
@@ -94,7 +97,7 @@ def interior_point(
         g = density(moved.masses)
         infeasibility = abs(likelihood @ (weights / g) + moved.slack - 1).max()
         product = jnp.mean(moved.masses * moved.slack)
-        unfinished = (product > COMPLEMENTARITY) | (infeasibility > FEASIBILITY)
+        unfinished = (product > precision) | (infeasibility > FEASIBILITY * precision)
         sound = jnp.isfinite(infeasibility)
         going = sound & unfinished & (product > 1e-24)
         return State(select(sound, moved, point), g, scales, curvature, state.steps + 1, going)
@@ -111,14 +114,16 @@ def interior_point(
 
     # An outlier's atom has a tiny mass, so atoms are judged by the share that any unit gives them.
     share = point.masses * jnp.where(counted, likelihood / density(point.masses), 0.0).max(axis=1)
-    masses = jnp.where(share > jnp.minimum(0.1 * point.slack, 1e-7), point.masses, 0.0)
+    masses = jnp.where(
+        share > jnp.minimum(0.1 * point.slack, 10 * precision**0.5), point.masses, 0.0
+    )
     return masses / masses.sum(), steps
 
 
 def gram(matrix: Array, scales: Array, used: Array) -> Array:
     """matrix @ diag(scales) @ matrix.T, where only the first `used` scales differ from zero."""
     atoms, units = matrix.shape
-    size = block_rows(units, min(atoms, 256) * 4 if atoms < 128 else 256)
+    size = block_rows(units, GRAM_ENTRIES_PER_UNIT)
     if size == units:
         return (matrix * scales) @ matrix.T
 

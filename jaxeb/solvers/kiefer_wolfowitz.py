@@ -13,12 +13,12 @@ import numpy as np
 from jax import lax
 
 from jaxeb.core.blocks import bucket
-from jaxeb.core.checks import namespace
 from jaxeb.core.pytree import Array, Tree, is_traced, length
 from jaxeb.solvers.compression import sort_into_cells, stand_ins
 from jaxeb.solvers.dense import DENSE_METHODS, check_dense_size, solve_dense
 from jaxeb.solvers.fixed_grid import GridSearch
 from jaxeb.solvers.free_atoms import AtomSearch
+from jaxeb.solvers.matrix import with_small_matrix
 from jaxeb.solvers.progress import Limits
 from jaxeb.solvers.units import Units
 
@@ -31,7 +31,6 @@ COMPRESS_ABOVE = 1024
 TRACED_ROWS = 2048
 TRACED_ROWS_PER_SLOT = 16
 MAX_PASSES = 12
-FIRST_AIM = 2e-5
 
 
 class Passes(NamedTuple):
@@ -46,24 +45,32 @@ def solve(
 ) -> Search:
     """The finished search, on `grid` or with free atoms if it is None, certified on `units`."""
 
-    def start(units: Units) -> Search:
-        return AtomSearch.start(units, sizes[-1]) if grid is None else GridSearch.start(units, grid)
-
-    if method in DENSE_METHODS and grid is not None:
+    dense = method in DENSE_METHODS
+    if dense and grid is not None:
         check_dense_size(method, length(units.weights), length(grid))
-        search = solve_dense(start(units), units, limits, method, None)
-        return search.certify(units, None, limits, sizes[-1])[0]
-    if compress and length(units.weights) > COMPRESS_ABOVE:
-        search = _solve_compressed(start, units, limits, sizes)
+        search = _start(units, grid, sizes)
+    elif compress and length(units.weights) > COMPRESS_ABOVE:
+        search = _solve_compressed(units, grid, limits, sizes)
     else:
-        search = _improve(start(units), units, None, limits, sizes)
-    if method in DENSE_METHODS:
-        size = _size_for(search, sizes)
+        search = _solve_directly(None, units, grid, limits, sizes)
+    if not dense:
+        return search
+    size = _size_for(search, sizes)
+    if grid is None:
         check_dense_size(method, length(units.weights), size)
-        return solve_dense(search, units, limits, method, size).certify(units, None, limits, size)[
-            0
-        ]
-    return search
+    search = solve_dense(search, units, limits, method, size if grid is None else None)
+    return search.certify(units, None, limits, size)[0]
+
+
+def _start(units: Units, grid: Any, sizes: list[int]) -> Search:
+    return AtomSearch.start(units, sizes[-1]) if grid is None else GridSearch.start(units, grid)
+
+
+def _solve_directly(
+    search: Search | None, units: Units, grid: Any, limits: Limits, sizes: list[int]
+) -> Search:
+    units = with_small_matrix(units, grid)
+    return _improve(search or _start(units, grid, sizes), units, None, limits, sizes)
 
 
 def working_set_sizes(units: Units, grid: Any, max_atoms: int | None) -> list[int]:
@@ -98,15 +105,13 @@ def _improve(
     return search
 
 
-def _solve_compressed(
-    start: Callable[[Units], Search], units: Units, limits: Limits, sizes: list[int]
-) -> Search:
+def _solve_compressed(units: Units, grid: Any, limits: Limits, sizes: list[int]) -> Search:
     rows = length(units.weights)
     if is_traced(units):
         budget = min(rows, max(TRACED_ROWS, TRACED_ROWS_PER_SLOT * sizes[-1]))
         units, cells, coarsened = _coarsen_to_fit(units, budget)
-        few = stand_ins(units, cells, budget)
-        fitted = _correct(start(few), units, few, limits, sizes)
+        few = with_small_matrix(stand_ins(units, cells, budget), grid)
+        fitted = _correct(_start(few, grid, sizes), units, few, limits, sizes)
         # If coarse cells spoil the fit, a larger budget is the remedy, and the status must say so.
         return fitted.replace(progress=fitted.progress.needing(coarsened * (sizes[-1] + 1)))
 
@@ -116,13 +121,13 @@ def _solve_compressed(
         size = bucket(int(points), smallest=128)
         if size >= rows:
             break
-        few = stand_ins(units, cells, size)
-        search = _correct(search or start(few), units, few, limits, sizes)
-        progress = jax.device_get(search.progress)
+        few = with_small_matrix(stand_ins(units, cells, size), grid)
+        search = _correct(search or _start(few, grid, sizes), units, few, limits, sizes)
+        progress = _read(search.progress)
         out_of_budget = progress.needed > sizes[-1] or progress.steps >= limits.max_steps
         if progress.excess <= float(limits.tolerance) or out_of_budget:
             return search
-    return _improve(search or start(units), units, None, limits, sizes)
+    return _solve_directly(search, units, grid, limits, sizes)
 
 
 def _coarseness(rows: int) -> float:
@@ -145,11 +150,7 @@ def _correct(search: Search, units: Units, few: Units, limits: Limits, sizes: li
     """Fit the stand-ins, add what they miss of the real D as a linear term, and fit them again."""
 
     def one_pass(state: Passes) -> Passes:
-        # The first fit need be no better than the stand-ins are.
-        aim = namespace(state.count).where(state.count == 0, FIRST_AIM, limits.tolerance / 4)
-        search = _improve(state.search, few, state.correction, limits.replace(aim=aim), sizes)
-        if not is_traced(search) and search.progress.steps == 0:
-            return state._replace(search=search, count=MAX_PASSES)
+        search = _improve(state.search, few, state.correction, limits, sizes)
         search, correction = search.certify(units, few, limits, _size_for(search, sizes))
         search = search.replace(progress=search.progress.reopened())
         return Passes(search, correction, state.count + 1, state.search.progress.excess)
@@ -158,7 +159,8 @@ def _correct(search: Search, units: Units, few: Units, limits: Limits, sizes: li
         progress, limit = _read((state.search.progress, limits))
         gaining = (state.count < 3) | (progress.excess < _read(state.previous_excess))
         affordable = (state.count < MAX_PASSES) & (progress.steps < limit.max_steps)
-        return (progress.excess > limit.tolerance) & gaining & affordable
+        fits = progress.needed <= sizes[-1]
+        return (progress.excess > limit.tolerance) & gaining & affordable & fits
 
     state = Passes(search, search.no_correction(_size_for(search, sizes)), 0, np.inf)
     if is_traced(search):

@@ -1,12 +1,12 @@
 """The bookkeeping shared by the searches on a fixed grid and over free atoms."""
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxeb.core.pytree import Array, Pytree
 
 # Rounds aim far below the tolerance, because the last digits cost a step or two and make fits
 # reproducible. After the patient rounds, a fit safely within the tolerance is taken as it is.
-TIGHT = 1e-8
 PATIENT_ROUNDS = 6
 MAX_ROUNDS = 60
 
@@ -14,7 +14,6 @@ MAX_ROUNDS = 60
 class Limits(Pytree):
     tolerance: Array  # on the excess, which is the gap per unit of weight
     max_steps: Array
-    aim: Array = TIGHT  # the excess at which rounds stop
 
 
 class Progress(Pytree):
@@ -39,18 +38,18 @@ class Progress(Pytree):
         return self.replace(
             steps=steps,
             rounds=rounds,
-            done=settled | (self.excess <= limits.aim) | good_enough | exhausted,
+            done=settled | good_enough | exhausted,
         )
 
     def needing(self, size: Array) -> "Progress":
         return self.replace(needed=jnp.maximum(self.needed, size))
 
     def reopened(self) -> "Progress":
-        return self.replace(done=jnp.zeros_like(self.done), rounds=jnp.zeros_like(self.rounds))
+        return self.replace(done=np.False_, rounds=np.int64(0))
 
     def can_run(self, size: int) -> Array:
         return ~self.done & (self.needed <= size)
 
     def distance(self) -> Array:
         """How far from the optimum to assume that the next interior-point solve starts."""
-        return jnp.clip(self.excess, 1e-7, 0.3)
+        return jnp.clip(self.excess / 20, 1e-7, 0.3)

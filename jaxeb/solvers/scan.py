@@ -8,19 +8,21 @@ from jax import lax
 from jaxeb.core.blocks import first_true
 from jaxeb.core.pytree import Array, Pytree
 from jaxeb.solvers.curve import NODES, Curve, nodes
-from jaxeb.solvers.progress import TIGHT
 from jaxeb.solvers.units import Mixture, Units, log_excess, slopes
 
 # Lengths are in widths of a unit's likelihood.
 PANEL_LENGTH = 5.0
-COVER_SPACING = 0.7
+COVER_SPACING = 1.0
 MAX_SPLITS = 40
+LOWEST_PEAK = 1e-8  # how far above 1 a peak of D must rise to be worth an atom
 
 
-def first_panels(units: Units, low: Array, high: Array, size: int) -> tuple[Array, Array]:
+def first_panels(
+    units: Units, low: Array, high: Array, size: int, widths: float = PANEL_LENGTH
+) -> tuple[Array, Array]:
     """Edges and the count of panels, none longer than the narrowest likelihood near it allows."""
     high = jnp.where(high > low, high, low + jnp.maximum(units.width.min(), abs(low) * 1e-12))
-    length = PANEL_LENGTH * jnp.maximum(units.width, abs(units.location) * 1e-15)
+    length = widths * jnp.maximum(units.width, abs(units.location) * 1e-15)
 
     def next_edge(edge: Array) -> Array:
         limit = jnp.maximum(edge + length, units.location - length / 2)
@@ -100,7 +102,7 @@ def scan(
         allowed = jnp.maximum(tolerance / 4, (values.max() - 1) / 20)
         rough = (curve.errors > allowed) & (bounds + 4 * curve.errors > 1)
         flat = jnp.pad(heights.ravel(), 1)
-        rising = (heights - curve.errors[:, None] > 1 + TIGHT).ravel()
+        rising = (heights - curve.errors[:, None] > 1 + LOWEST_PEAK).ravel()
         is_peak = rising & (flat[1:-1] > flat[:-2]) & (flat[1:-1] >= flat[2:])
         peaks = positions.ravel()[first_true(is_peak, size)[0]]
         excess = log_excess(bounds.max())

@@ -4,7 +4,6 @@ With g_i the mixture's density for unit i, D(u) = sum_i weight_i L_i(u) / g_i is
 mean log-likelihood toward a point mass at u. A mixture is optimal exactly when D <= 1 everywhere.
 """
 
-import functools
 from typing import Any
 
 import jax
@@ -17,7 +16,7 @@ from jaxeb.core.pytree import Array, Pytree, length, take
 
 POINTS_PER_TILE = 24
 ATOMS_PER_TILE = 8
-NEGLIGIBLE = 1e-15
+NEGLIGIBLE = 1e-10  # a part of D below this is replaced by its upper bound
 ROUNDING = 1e-12  # allowance for the arithmetic of a pass
 LOWEST_LOG = -1e300  # stands in for log 0 wherever a difference is taken
 
@@ -27,7 +26,8 @@ class Units(Pytree):
 
     `rows` is a pytree with a unit axis, and with `log_kernel(theta)` for one unit. Where each
     likelihood has a single peak, `location` and `width` describe it on the axis that
-    `rows.theta_at` maps to theta; otherwise they are None.
+    `rows.theta_at` maps to theta; otherwise they are None. `matrix` holds their likelihoods on a
+    fixed grid, where those are stored.
     """
 
     rows: Any
@@ -35,6 +35,7 @@ class Units(Pytree):
     used: Array
     location: Array = None
     width: Array = None
+    matrix: Any = None
 
     def span(self) -> tuple[Array, Array]:
         """The range of the peaks. Outside it every likelihood falls, and D with them."""
@@ -44,11 +45,6 @@ class Units(Pytree):
 def log_kernels(rows: Any, points: Any) -> Array:
     """The log-likelihood of every unit at every point, with one row per point."""
     return jax.vmap(lambda point: jax.vmap(lambda unit: unit.log_kernel(point))(rows))(points)
-
-
-def scale_by_unit(log_likelihood: Array) -> Array:
-    """Likelihoods with each unit's largest scaled to 1, which changes no mixing weight."""
-    return jnp.exp(log_likelihood - jnp.maximum(log_likelihood.max(axis=0), LOWEST_LOG))
 
 
 class Mixture(Pytree):
@@ -71,7 +67,7 @@ class Mixture(Pytree):
             top, total = state
             atoms, log_masses = block((self.atoms, self.log_masses), index, ATOMS_PER_TILE)
             terms = log_kernels(rows, atoms) + log_masses[:, None]
-            new_top = functools.reduce(jnp.maximum, terms, top)
+            new_top = jnp.maximum(top, terms.max(axis=0))
             added = jnp.ones(ATOMS_PER_TILE) @ capped_exp(terms - new_top)
             return new_top, total * capped_exp(top - new_top) + added
 
@@ -83,10 +79,15 @@ class Mixture(Pytree):
 def slopes(units: Units, mixture: Mixture, points: Any, wanted: Array) -> tuple[Array, Array]:
     """One pass: D at the first `wanted` points, and the mean of log g. Nothing large is held."""
     size = length(points)
-    points = pad(points, _round_up(size, POINTS_PER_TILE))
+    tile_count = _round_up(_tiles(size, POINTS_PER_TILE), ATOMS_PER_TILE)
+    tiles = jax.tree.map(
+        lambda leaf: leaf.reshape(tile_count, POINTS_PER_TILE, *leaf.shape[1:]),
+        pad(points, tile_count * POINTS_PER_TILE),
+    )
+    wanted = _tiles(wanted, POINTS_PER_TILE)
     rows_per_block = block_rows(len(units.weights), POINTS_PER_TILE)
-    # Bounding a tile before computing it pays only where there are many blocks, each local.
-    bounded = units.location is not None and len(units.weights) > rows_per_block
+    # Sorted blocks are local, and most tiles are too far from them to matter.
+    bounded = units.location is not None and len(units.weights) > 2 * rows_per_block
 
     def sum_block(part: tuple[Any, Array, Array]) -> tuple[Array, Array]:
         rows, weights, location = part
@@ -95,23 +96,23 @@ def slopes(units: Units, mixture: Mixture, points: Any, wanted: Array) -> tuple[
         def total(log_likelihood: Array) -> Array:
             return capped_exp(log_likelihood - log_density) @ weights
 
-        def fill_tile(index: Array, values: Array) -> Array:
-            tile = block(points, index, POINTS_PER_TILE)
-            if bounded:
-                nearest = jnp.clip(rows.theta_at(location), tile.min(), tile.max())
-                bound = total(jax.vmap(type(rows).log_kernel)(rows, nearest))
-                sums = lax.cond(
-                    bound < NEGLIGIBLE,
-                    lambda: jnp.full(POINTS_PER_TILE, bound),
-                    lambda: total(log_kernels(rows, tile)),
-                )
-            else:
-                sums = total(log_kernels(rows, tile))
-            return lax.dynamic_update_slice_in_dim(values, sums, index * POINTS_PER_TILE, axis=0)
+        def bound_tiles(index: Array, bounds: Array) -> Array:
+            low, high = block((tiles.min(axis=1), tiles.max(axis=1)), index, ATOMS_PER_TILE)
+            nearest = jnp.clip(rows.theta_at(location), low[:, None], high[:, None])
+            highest = jax.vmap(lambda row: jax.vmap(type(rows).log_kernel)(rows, row))(nearest)
+            return lax.dynamic_update_slice(bounds, total(highest), [index * ATOMS_PER_TILE])
 
-        empty = jnp.zeros(length(points))
-        values = lax.fori_loop(0, _tiles(wanted, POINTS_PER_TILE), fill_tile, empty)
-        return values[:size], jnp.sum(weights * log_density)
+        values, order, count = jnp.zeros(tile_count), jnp.arange(tile_count), wanted
+        if bounded:
+            values = lax.fori_loop(0, _tiles(wanted, ATOMS_PER_TILE), bound_tiles, values)
+            near = (order < wanted) & ~(values <= NEGLIGIBLE * weights.sum())
+            order, count = first_true(near, tile_count)[0], near.sum()
+
+        def fill_tile(slot: Array, values: Array) -> Array:
+            return values.at[order[slot]].set(total(log_kernels(rows, take(tiles, order[slot]))))
+
+        values = lax.fori_loop(0, count, fill_tile, jnp.tile(values[:, None], POINTS_PER_TILE))
+        return values.ravel()[:size], jnp.sum(weights * log_density)
 
     columns = (units.rows, units.weights, units.location)
     return sum_blocks(sum_block, columns, rows_per_block, units.used)
