@@ -3,7 +3,7 @@
 import inspect
 import operator
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,30 +18,35 @@ ROWS_NAMED = 5
 _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
 
 
-class JaxebWarning(UserWarning):
+def name_rows(rows: Array, noun: str = "row") -> str:
+    named = ", ".join(str(row) for row in rows[:ROWS_NAMED])
+    more = f" and {len(rows) - ROWS_NAMED:,} more" if len(rows) > ROWS_NAMED else ""
+    return f"{noun}{'s' if len(rows) > 1 else ''} {named}{more}"
+
+
+class Findings(Exception):
+    """Statements, each with the rows that it concerns (counted from 0) or with None."""
+
+    def __init__(self, findings: Mapping[str, Array | None] | str) -> None:
+        super().__init__(findings)
+        self.findings = {findings: None} if isinstance(findings, str) else findings
+
+    def describe(self, name: Callable[[Array], str] = name_rows) -> str:
+        return "; ".join(
+            text if rows is None else f"{text}: see {name(rows)}"
+            for text, rows in self.findings.items()
+        )
+
+    def __str__(self) -> str:
+        return self.describe()
+
+
+class JaxebWarning(Findings, UserWarning):
     """The result is returned, but something about it needs the user's attention."""
 
 
-class RowError(ValueError):
-    """Some rows break a rule. `broken` maps each such rule to its rows, counted from 0."""
-
-    def __init__(self, broken: Mapping[str, Array]) -> None:
-        super().__init__(broken)
-        self.broken = broken
-
-    def __str__(self) -> str:
-        return self.describe(first_row=0) + " (rows count from 0)"
-
-    def describe(self, first_row: int) -> str:
-        return "; ".join(
-            f"{rule}: see {name_rows(rows + first_row)}" for rule, rows in self.broken.items()
-        )
-
-
-def name_rows(rows: Array) -> str:
-    named = ", ".join(str(row) for row in rows[:ROWS_NAMED])
-    more = f" and {len(rows) - ROWS_NAMED:,} more" if len(rows) > ROWS_NAMED else ""
-    return f"row{'s' if len(rows) > 1 else ''} {named}{more}"
+class RowError(Findings, ValueError):
+    """Some rows break a rule."""
 
 
 def enforce(rules: Mapping[str, Array]) -> None:
@@ -55,12 +60,12 @@ def enforce(rules: Mapping[str, Array]) -> None:
         raise RowError(broken)
 
 
-def warn(message: str) -> None:
+def warn(message: str, rows: Array = None) -> None:
     """Warn at the user's line, however deep in the package the cause was found."""
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, JaxebWarning, stacklevel=level)
+    warnings.warn(JaxebWarning({message: rows}), stacklevel=level)
 
 
 def as_count(name: str, value: Any, minimum: int = 1) -> int:
@@ -84,7 +89,7 @@ def as_floats(name: str, values: Any, copy: bool = True) -> Array:
         if row_labels(values) is not None:
             return values.to_numpy(dtype=float, na_value=np.nan, copy=copy)
         if isinstance(values, np.ma.MaskedArray):
-            return values.astype(float).filled(np.nan)
+            return np.ma.filled(values.astype(float), np.nan)
         return np.array(values, dtype=float) if copy else np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
         cells = np.asarray(values, dtype=object)

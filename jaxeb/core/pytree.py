@@ -1,6 +1,7 @@
 """Frozen dataclasses that JAX can trace through."""
 
 import dataclasses
+import inspect
 from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
@@ -15,7 +16,11 @@ class Pytree:
     """Subclasses become frozen dataclasses whose fields are their pytree children."""
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True, eq=False, repr=cls.__repr__ is object.__repr__)(cls)
+        # A subclass that adds no fields keeps its parent's constructor.
+        init = bool(inspect.get_annotations(cls))
+        dataclasses.dataclass(
+            init=init, frozen=True, eq=False, repr=cls.__repr__ is object.__repr__
+        )(cls)
         names = cls.field_names()
         keys = [jax.tree_util.GetAttrKey(name) for name in names]
         jax.tree_util.register_pytree_with_keys(

@@ -1,6 +1,7 @@
 """The base class of every family of observations."""
 
 import functools
+import inspect
 import operator
 from typing import Any, ClassVar, Self
 
@@ -12,6 +13,16 @@ from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, length
 from jaxeb.data.peak import find_peak
 
+_SHORTCUTS = (
+    "log_kernel",
+    "log_constant",
+    "peak",
+    "theta_at",
+    "location_at",
+    "from_peak",
+    "centred",
+)
+
 
 class Data(Pytree):
     """Noisy observations of one parameter per unit.
@@ -22,6 +33,14 @@ class Data(Pytree):
     """
 
     support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "log_prob" in vars(cls):
+            # A parent's shortcuts describe the parent's likelihood, not this one.
+            for name in _SHORTCUTS:
+                if name not in vars(cls):
+                    setattr(cls, name, vars(Data)[name])
 
     def __post_init__(self) -> None:
         self._set_fields({name: getattr(self, name) for name in self.field_names()})
@@ -70,9 +89,13 @@ class Data(Pytree):
         return theta
 
     @classmethod
-    def from_peak(cls, location: Array, width: Array) -> Self | None:
+    def from_peak(cls, location: Array, width: Array) -> Self:
         """The inverse of `peak`, if there is one. It lets large data sets be compressed."""
-        return None
+        raise NotImplementedError(f"{cls.__name__} has no inverse of peak()")
+
+    @classmethod
+    def can_compress(cls) -> bool:
+        return inspect.getattr_static(cls, "from_peak") is not vars(Data)["from_peak"]
 
     def centred(self) -> tuple[Self, Array]:
         """For a location family, these units moved near zero, and the amount taken off theta."""

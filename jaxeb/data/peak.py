@@ -17,7 +17,10 @@ GOLDEN = (3 - 5**0.5) / 2
 def find_peak(
     log_prob: Callable[[Array], Array], start: Array, low: float, high: float
 ) -> tuple[Array, Array]:
-    """The maximiser of a single-peaked `log_prob` within [low, high], and the peak's half-width."""
+    """The maximiser of a single-peaked `log_prob` within [low, high], and the peak's half-width.
+
+    The maximiser is NaN if `log_prob` rises without bound.
+    """
 
     def height(theta: Array) -> Array:
         value = log_prob(theta)
@@ -27,16 +30,12 @@ def find_peak(
     left, right = _distances_to_drop(height, start)
     mode = _climb(height, start, jnp.maximum(start - left, low), jnp.minimum(start + right, high))
     left, right = _distances_to_drop(height, mode)
-    # The edge of the support can cut one side short, and an open side has no length.
-    shorter, longer = jnp.minimum(left, right), jnp.maximum(left, right)
-    return mode, jnp.where(
-        longer >= OPEN_SIDE * shorter, _closed(mode, left, right, low, high), (left + right) / 2
-    )
-
-
-def _closed(mode: Array, left: Array, right: Array, low: float, high: float) -> Array:
+    unbounded = jnp.maximum(height(mode - left), height(mode + right)) > height(mode) + DROP
+    mode = jnp.where(unbounded, jnp.nan, mode)
+    # A side that never falls has no length, and the edge of the support can cut one short.
+    open_side = jnp.maximum(left, right) >= OPEN_SIDE * jnp.minimum(left, right)
     at_edge = (mode - left <= low) | (mode + right >= high)
-    return jnp.where(at_edge, jnp.maximum(left, right), jnp.minimum(left, right))
+    return mode, jnp.where(open_side & ~at_edge, jnp.minimum(left, right), (left + right) / 2)
 
 
 def _distances_to_drop(height: Callable[[Array], Array], origin: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import bucket, head, map_rows, pad
-from jaxeb.core.checks import as_count, as_floats, enforce, name_rows, namespace, warn
+from jaxeb.core.checks import as_count, as_floats, enforce, namespace, warn
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data, require_data
@@ -74,8 +74,8 @@ class Posterior(Pytree):
             rows = pad(rows, bucket(units))
         values, impossible = _map(summary, self.prior.compact(), rows, shared)
         if not is_traced(impossible) and np.asarray(impossible).any():
-            named = name_rows(np.flatnonzero(np.asarray(impossible)[:units]))
-            warn(f"the prior gives no chance to {named}, whose posterior is therefore NaN")
+            named = np.flatnonzero(np.asarray(impossible)[:units])
+            warn("the posterior is NaN for units that are impossible under the prior", named)
         return head(values, units)
 
     def __repr__(self) -> str:

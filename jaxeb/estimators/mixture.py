@@ -15,7 +15,6 @@ from jaxeb.results.fit import MixtureFit
 from jaxeb.solvers.matrix import Stored
 from jaxeb.solvers.mixture import Options, Problem, maximise, without_derivatives
 
-
 SMALLEST_LIKELIHOOD = 1e-300
 
 

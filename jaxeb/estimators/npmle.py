@@ -13,7 +13,6 @@ from jaxeb.core.checks import (
     as_floats,
     as_weights,
     enforce,
-    name_rows,
     valid_weights,
     warn,
 )
@@ -66,13 +65,13 @@ def _fit(data: Data, grid: Any, weights: Array, options: Options) -> Fit:
     size = bucket(len(data))
     points, count = (None, grid) if isinstance(grid, int) else (grid, None)
     problem, atoms, centre = _prepare(pad(data, size), pad(weights, size, 0.0), points, count)
-    solution = maximise(problem, options, compress=_has_stand_ins(type(data)))
+    solution = maximise(problem, options, compress=data.can_compress())
     prior = _prior(solution, atoms, centre)
     if not is_traced(solution):
         _review_solution(solution, data, weights, atoms)
         if grid is None:
-            count = np.count_nonzero(np.asarray(prior.weights))
-            prior = jax.tree.map(lambda leaf: head(leaf, count), prior)
+            held = int(np.count_nonzero(np.asarray(prior.weights)))
+            prior = jax.tree.map(lambda leaf: head(leaf, held), prior)
     estimate = Posterior.unchecked(prior=prior, data=data).mean
     return Fit(data, prior, estimate, solution.log_likelihood, solution.convergence)
 
@@ -98,18 +97,6 @@ def _in_support(points: Array, data: Data) -> Array:
     return (abs(points) < np.inf) & (points >= data.support[0]) & (points <= data.support[1])
 
 
-def _has_stand_ins(family: type[Data]) -> bool:
-    """Whether the family inverts its own likelihood, and not one that it has since overridden."""
-
-    def owner(name: str) -> int:
-        return next(depth for depth, base in enumerate(family.__mro__) if name in vars(base))
-
-    inverse = owner("from_peak")
-    return family.__mro__[inverse] is not Data and inverse <= min(
-        map(owner, ("log_prob", "log_kernel"))
-    )
-
-
 @functools.partial(jax.jit, static_argnames="count")
 def _prepare(
     data: Data, weights: Array, points: Array | None, count: int | None
@@ -127,8 +114,9 @@ def _prepare(
     if points is not None:
         valid &= _in_support(points, data).all()
         grid = jnp.sort(points - centre)
-    if points is None or _has_stand_ins(type(data)):
+    if points is None or data.can_compress():
         peaks = map_rows(type(rows).peak, rows, 8)
+        valid &= jnp.isfinite(peaks[0]).all()
     constants = jax.vmap(type(rows).log_constant)(rows)
     return Problem.of(rows, weights, constants, valid, grid, peaks), points, centre
 
@@ -152,8 +140,9 @@ def _review_units(data: Data, weights: Array) -> None:
     if missing.any():
         rows = np.flatnonzero(missing)
         warn(
-            f"{len(rows):,} of {len(missing):,} units have no information ({name_rows(rows)}): "
-            "they are left out of the fit, and get the prior as their posterior"
+            f"no information in {len(rows):,} of {len(missing):,} units, which are left out of "
+            "the fit and get the prior as their posterior",
+            rows,
         )
     count = np.count_nonzero(used)
     if count < FEW_UNITS and weights[used].sum() < FEW_UNITS:
@@ -179,10 +168,8 @@ def _name_impossible_units(data: Data, weights: Array, grid: Array | None) -> No
         return jax.vmap(unit.log_prob)(grid).max()
 
     finite = jnp.isfinite(map_rows(best, data, 1 if grid is None else len(grid)))
-    where = "near raw()" if grid is None else "at some point of the grid, and never NaN"
-    enforce(
-        {f"the log-likelihood must be finite {where}": finite | data.missing() | (weights == 0)}
-    )
+    where = "a finite maximum within the support" if grid is None else "a finite value on the grid"
+    enforce({f"the log-likelihood must have {where}": finite | data.missing() | (weights == 0)})
     raise ValueError(
         f"{type(data).__name__}.log_prob gave NaN or no maximum; check its formula and its support"
     )

@@ -10,9 +10,9 @@ from jaxeb.core.blocks import pad
 from jaxeb.core.pytree import take
 from jaxeb.solvers.em import em
 from jaxeb.solvers.interior_point import interior_point
+from jaxeb.solvers.matrix import store
 from jaxeb.solvers.progress import Limits
 from jaxeb.solvers.units import Units
-from jaxeb.solvers.matrix import store
 
 DENSE_METHODS = ("interior_point", "em")
 MAX_ENTRIES = 2**28

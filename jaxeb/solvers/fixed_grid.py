@@ -18,10 +18,9 @@ from jaxeb.solvers.curve import NODES, Curve, nodes
 from jaxeb.solvers.interior_point import COMPLEMENTARITY, interior_point
 from jaxeb.solvers.matrix import matrix_of
 from jaxeb.solvers.progress import Limits, Progress
-from jaxeb.solvers.scan import first_panels
+from jaxeb.solvers.scan import cover, first_panels
 from jaxeb.solvers.units import Mixture, Units, log_excess, slopes
 
-FIRST_SPREAD = 28
 SETTLED = 1e-10
 SHORTFALL_PANEL = 6.5  # a small difference needs fewer digits than D, so its panels are longer
 
@@ -41,10 +40,11 @@ class GridSearch(Pytree):
         """Each unit votes for its best point, so that every unit starts with some density."""
         size, votes = length(grid), matrix_of(units, grid).votes()
         masses = votes / votes.sum()
-        voted = masses > 0
-        group = (jnp.cumsum(voted) - 1) * (FIRST_SPREAD - 1) // jnp.maximum(voted.sum() - 1, 1)
-        active = jnp.diff(group, prepend=-1) > 0
-        return GridSearch(grid, masses, active & voted, jnp.zeros(size), Progress.initial(0))
+        needed = jnp.asarray(0)
+        if units.location is not None:
+            # Starting near the final size of working set spares compiling the smaller ones.
+            needed = jnp.minimum(jnp.sum(masses > 0), cover(units, size)[1] * 2 // 3)
+        return GridSearch(grid, masses, masses > 0, jnp.zeros(size), Progress.initial(needed))
 
     def no_correction(self, size: int) -> Array:
         return np.zeros(len(self.masses))
@@ -88,7 +88,7 @@ class GridSearch(Pytree):
 
     def _round(self, units: Units, cost: Array, limits: Limits, size: int) -> "GridSearch":
         points = len(self.masses)
-        chosen = jnp.argsort(-self._priority())[: size - 1]
+        chosen = jnp.argsort(-self._priority(size))[: size - 1]
         outside = self.masses.at[chosen].set(0.0)
         outside_cost = outside @ cost
         lump = outside / jnp.where(outside_cost > 0, outside_cost, 1.0)
@@ -110,17 +110,21 @@ class GridSearch(Pytree):
         needed = jnp.minimum(active.sum() * 9 // 8 + 5, points + 1)
         return search.replace(progress=progress.needing(needed))
 
-    def _priority(self) -> Array:
+    def _priority(self, size: int) -> Array:
         """The support first, then the peaks of D above 1, then the points nearest to either."""
+        # The first support is the votes, which are thinned evenly if they do not fit.
+        slots, count = size - 2, self.active.sum()
+        group = (jnp.cumsum(self.active) - 1) * slots // jnp.maximum(count - 1, slots)
+        active = self.active & (jnp.diff(group, prepend=-1) > 0)
         rising = self.slopes > 1 + SETTLED / 2
         walled = jnp.pad(self.slopes, 1)
         peak = rising & (self.slopes > walled[:-2]) & (self.slopes >= walled[2:])
-        index, marked = jnp.arange(len(peak), dtype=float), peak | self.active
+        index, marked = jnp.arange(len(peak), dtype=float), peak | active
         before = lax.cummax(jnp.where(marked, index, -jnp.inf))
         after = lax.cummin(jnp.where(marked, index, jnp.inf), reverse=True)
         distance = jnp.minimum(index - before, after - index)
         height = self.slopes / (1 + self.slopes)
-        return jnp.where(self.active, 2.0, height - distance * jnp.where(rising, 1.0, 1.5))
+        return jnp.where(active, 2.0, height - distance * jnp.where(rising, 1.0, 1.5))
 
 
 def _compare(

@@ -146,6 +146,8 @@ class AtomSearch(Pytree):
         better = (merged_count <= size // 2) & (objective >= units.weights @ log_density - 1e-12)
         polished_atoms, polished_masses = pad(polished[0], size), pad(polished[1], size, 0.0)
         atoms, masses = select(better, (polished_atoms, polished_masses), (atoms, masses))
+        order = jnp.argsort(jnp.where(masses > 0, atoms, jnp.inf))
+        atoms, masses = atoms[order], masses[order]
 
         room = len(self.masses)
         search = self.replace(

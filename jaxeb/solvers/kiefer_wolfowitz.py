@@ -4,7 +4,6 @@ The same fixed-shape kernels serve eager and traced calls. An eager call reads t
 need and picks the smallest that fit; a traced call has a fixed ladder of sizes and a fixed budget.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax

@@ -1,4 +1,4 @@
-"""The likelihood matrix of a fixed grid: stored where it is small, recomputed in blocks where not."""
+"""The likelihood matrix of a fixed grid: stored if it is small, else recomputed in blocks."""
 
 from typing import Any
 
@@ -62,10 +62,8 @@ class Streamed(Pytree):
 
     def columns(self, chosen: Array, lump: Array) -> Array:
         rows = self.units.rows
-        logs = [
-            log_kernels(rows, take(self.grid, chosen)),
-            Mixture.of(self.grid, lump).log_density(rows),
-        ]
+        log_scale, factor = Mixture.of(self.grid, lump).density(rows)
+        logs = [log_kernels(rows, take(self.grid, chosen)), log_scale + jnp.log(factor)]
         return Stored.of(jnp.vstack(logs), self.units.weights).likelihood
 
     def slopes(self, masses: Array) -> tuple[Array, Array]:

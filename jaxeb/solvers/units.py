@@ -48,32 +48,29 @@ def log_kernels(rows: Any, points: Any) -> Array:
 
 
 class Mixture(Pytree):
-    """Atoms and log masses, with the `count` that have any mass placed first."""
+    """Atoms and masses, with the `count` that have any mass placed first."""
 
     atoms: Any
-    log_masses: Array
+    masses: Array
     count: Array
 
     @classmethod
     def of(cls, atoms: Any, masses: Array) -> "Mixture":
         index, filled = first_true(masses > 0, _round_up(len(masses), ATOMS_PER_TILE))
-        log_masses = jnp.where(filled, jnp.log(masses[index]), -jnp.inf)
-        return cls(take(atoms, index), log_masses, filled.sum())
+        return cls(take(atoms, index), masses[index] * filled, filled.sum())
 
-    def log_density(self, rows: Any) -> Array:
-        """Each unit's log g, by a running log-sum-exp whose cost follows `count`."""
+    def density(self, rows: Any) -> tuple[Array, Array]:
+        """Each unit's g as a log scale and a factor, at a cost that follows `count`."""
 
         def add_tile(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             top, total = state
-            atoms, log_masses = block((self.atoms, self.log_masses), index, ATOMS_PER_TILE)
-            terms = log_kernels(rows, atoms) + log_masses[:, None]
+            atoms, masses = block((self.atoms, self.masses), index, ATOMS_PER_TILE)
+            terms = log_kernels(rows, atoms)
             new_top = jnp.maximum(top, terms.max(axis=0))
-            added = jnp.ones(ATOMS_PER_TILE) @ capped_exp(terms - new_top)
-            return new_top, total * capped_exp(top - new_top) + added
+            return new_top, total * capped_exp(top - new_top) + masses @ capped_exp(terms - new_top)
 
         start = jnp.full(length(rows), LOWEST_LOG), jnp.zeros(length(rows))
-        top, total = lax.fori_loop(0, _tiles(self.count, ATOMS_PER_TILE), add_tile, start)
-        return top + jnp.log(total)
+        return lax.fori_loop(0, _tiles(self.count, ATOMS_PER_TILE), add_tile, start)
 
 
 def slopes(units: Units, mixture: Mixture, points: Any, wanted: Array) -> tuple[Array, Array]:
@@ -91,10 +88,11 @@ def slopes(units: Units, mixture: Mixture, points: Any, wanted: Array) -> tuple[
 
     def sum_block(part: tuple[Any, Array, Array]) -> tuple[Array, Array]:
         rows, weights, location = part
-        log_density = jnp.where(weights > 0, mixture.log_density(rows), 0.0)
+        log_scale, factor = mixture.density(rows)
+        factor = jnp.where(weights > 0, factor, 1.0)
 
         def total(log_likelihood: Array) -> Array:
-            return capped_exp(log_likelihood - log_density) @ weights
+            return capped_exp(log_likelihood - log_scale) @ (weights / factor)
 
         def bound_tiles(index: Array, bounds: Array) -> Array:
             low, high = block((tiles.min(axis=1), tiles.max(axis=1)), index, ATOMS_PER_TILE)
@@ -112,7 +110,7 @@ def slopes(units: Units, mixture: Mixture, points: Any, wanted: Array) -> tuple[
             return values.at[order[slot]].set(total(log_kernels(rows, take(tiles, order[slot]))))
 
         values = lax.fori_loop(0, count, fill_tile, jnp.tile(values[:, None], POINTS_PER_TILE))
-        return values.ravel()[:size], jnp.sum(weights * log_density)
+        return values.ravel()[:size], jnp.sum(weights * (log_scale + jnp.log(factor)))
 
     columns = (units.rows, units.weights, units.location)
     return sum_blocks(sum_block, columns, rows_per_block, units.used)

@@ -1,0 +1,5 @@
+import sys
+
+from jaxeb.cli import main
+
+sys.exit(main())

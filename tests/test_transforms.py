@@ -1,0 +1,119 @@
+"""Precision, jit, vmap and derivatives."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from reference import assert_certified, normal_data, poisson_data
+
+import jaxeb as eb
+
+batched_npmle = jax.jit(jax.vmap(eb.npmle, (0, None)), static_argnums=1)
+
+
+def stack(data_sets):
+    return jax.tree.map(lambda *columns: np.stack(columns), *data_sets)
+
+
+def test_importing_is_light_and_changes_no_setting():
+    script = (
+        "import sys, jax, jaxeb; assert not jax.config.jax_enable_x64; "
+        "assert not {'pandas', 'numpyro', 'optax', 'matplotlib'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_results_are_numpy_float64_with_x64_off_and_jax_with_it_on():
+    def results():
+        fit = eb.npmle(normal_data(0))
+        return fit.estimate, fit.prior.atoms, fit.log_likelihood, fit.posterior().sd, fit.prior.sd
+
+    off = results()
+    with jax.enable_x64(True):
+        on = results()
+    for host, device in zip(off, on, strict=True):
+        assert isinstance(host, np.ndarray | np.float64)
+        assert isinstance(device, jax.Array)
+        assert host.dtype == device.dtype == np.float64
+        np.testing.assert_array_equal(host, device)
+
+
+def test_tracing_with_x64_off_names_the_fix():
+    data = normal_data(0)
+    for call in (
+        lambda: jax.vmap(lambda x: eb.NormalData(x, se=1))(np.ones((2, 9))),
+        lambda: jax.jit(eb.npmle)(data),
+        lambda: jax.jit(lambda: eb.npmle(data).estimate)(),
+    ):
+        with pytest.raises(RuntimeError, match="jax_enable_x64"):
+            call()
+
+
+@pytest.mark.parametrize("grid", [None, 60])
+def test_vmap_matches_eager_and_isolates_bad_data(x64, grid):
+    good = [normal_data(seed) for seed in range(3)]
+    good.append(eb.NormalData(8 * good[0].estimate, se=1))  # outgrows the first working set
+    bad = good[0].replace(se=np.r_[-1, good[0].se[1:]])
+    missing = good[0].replace(estimate=np.r_[np.nan, good[0].estimate[1:]])
+    nothing = good[0].replace(se=np.full(100, np.inf))
+    fits = batched_npmle(stack([*good, missing, bad, nothing]), grid)
+    with pytest.warns(eb.JaxebWarning, match="no information"):
+        expected = [eb.npmle(data, grid) for data in [*good, missing]]
+    np.testing.assert_allclose(fits.estimate[:5], [fit.estimate for fit in expected], atol=1e-6)
+    np.testing.assert_allclose(fits.log_likelihood[:5], [fit.log_likelihood for fit in expected])
+    assert fits.convergence.status.tolist() == [0] * 5 + [eb.Status.BAD_INPUT] * 2
+    assert fits.convergence.converged.tolist() == [True] * 5 + [False] * 2
+    assert np.isnan(fits.estimate[5:]).all()
+    assert np.isnan(fits.log_likelihood[5:]).all()
+    assert "batched" in repr(fits)
+    with pytest.raises(ValueError, match=r"inside jax\.vmap"):
+        fits.posterior().lfsr()
+
+
+def test_a_trace_says_when_its_budget_of_atoms_is_too_small(x64):
+    data = eb.NormalData(np.arange(100.0), se=0.01)
+    fit = jax.jit(lambda data: eb.npmle(data, max_atoms=16))(data)
+    assert not fit.convergence.converged
+    assert "raise max_atoms" in fit.convergence.message
+
+
+@pytest.mark.parametrize(("make", "grid"), [(normal_data, None), (poisson_data, 300)])
+def test_jit_compresses_large_data_too(x64, make, grid):
+    fit = jax.jit(eb.npmle, static_argnums=1)(make(1, n=4000), grid)
+    assert_certified(fit, None if grid is None else np.asarray(fit.prior.atoms))
+
+
+def test_posterior_summaries_under_jit(x64):
+    def summaries(posterior):
+        draws = posterior.sample(jax.random.key(1), 3)
+        return posterior.sd, posterior.cdf(0.1), posterior.quantile(0.4), posterior.lfsr(), draws
+
+    posterior = eb.npmle(normal_data(0)).posterior()
+    for traced, eager in zip(jax.jit(summaries)(posterior), summaries(posterior), strict=True):
+        np.testing.assert_allclose(traced, eager, atol=1e-12)
+
+
+def test_the_slope_of_the_posterior_mean_is_tweedies_variance(x64):
+    fit = eb.npmle(normal_data(3), grid=60)
+    x, se = fit.data.estimate, fit.data.se
+    slopes = jax.grad(lambda x: fit.posterior(eb.NormalData(x, se=se)).mean.sum())(x)
+    np.testing.assert_allclose(slopes, (fit.posterior().sd / se) ** 2, atol=1e-12)
+
+
+def test_differentiating_a_fit_raises_unless_it_is_held_fixed(x64):
+    data = normal_data(0)
+
+    def total(x, hold):
+        moved = eb.NormalData(x, se=data.se)
+        return eb.npmle(hold(moved), grid=60).posterior(moved).mean.sum()
+
+    for transform in jax.grad, jax.jacfwd:
+        with pytest.raises(NotImplementedError, match="stop_gradient"):
+            transform(total)(data.estimate, lambda data: data)
+    slopes = jax.grad(total)(jnp.asarray(data.estimate), jax.lax.stop_gradient)
+    np.testing.assert_allclose(
+        slopes, (eb.npmle(data, 60).posterior().sd / data.se) ** 2, atol=1e-7
+    )
