@@ -1,6 +1,5 @@
 """Awkward inputs, against maxima from an independent solver that was certified to 1e-4."""
 
-import contextlib
 import json
 from pathlib import Path
 
@@ -31,7 +30,7 @@ ERRORS = {
 
 
 def read(name):
-    return pd.read_csv(FOLDER / f"{name}.csv", float_precision="round_trip")
+    return pd.read_csv(FOLDER / f"{name}.csv")
 
 
 def fit_case(name):
@@ -44,10 +43,11 @@ def fit_case(name):
         data = eb.PoissonData(table["count"], exposure=table.exposure)
     else:
         data = eb.BinomialData(table.successes, trials=table.trials)
-    warns = pytest.warns(eb.JaxebWarning, match=WARNINGS[name]) if name in WARNINGS else None
-    with warns or contextlib.nullcontext() as record:
+    if name not in WARNINGS:
+        return eb.npmle(data)
+    with pytest.warns(eb.JaxebWarning, match=WARNINGS[name]) as record:
         fit = eb.npmle(data)
-    assert record is None or len(record) == 1
+    assert len(record) == 1
     return fit
 
 

@@ -73,7 +73,7 @@ def test_text_passes_through_and_missing_rows_are_named_by_line(run):
 
 
 def test_an_ambiguous_mark_is_asked_about(run):
-    text = "effect;se\n" + "".join(f"{i + 1},250;1,000\n" for i in range(100))
+    text = "effect;se\n" + "".join(f"{i % 7 + 1},250;1,000\n" for i in range(100))
     assert "'1,250' in column 'effect' is ambiguous" in run(text)[2]
     thousands = np.array(run(text, "--decimal", ".")[1])[1:, 2].astype(float)
     decimals = np.array(run(text, "--decimal", ",")[1])[1:, 2].astype(float)

@@ -49,3 +49,10 @@ def test_precise_estimates_need_many_atoms():
 def test_dense_methods_refuse_what_they_cannot_hold():
     with pytest.raises(ValueError, match="too large for method='interior_point'"):
         eb.npmle(normal_data(0), grid=6000, method="interior_point")
+
+
+@pytest.mark.parametrize("se", [1, 3])
+def test_evenly_spaced_data_whose_maximum_is_nearly_flat(se):
+    fit = eb.npmle(eb.NormalData(np.arange(100.0), se=se))
+    assert_certified(fit)
+    assert len(fit.prior.atoms) <= 100

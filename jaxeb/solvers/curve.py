@@ -52,7 +52,11 @@ class Curve(Pytree):
         actual = 2 * (nodes(edges) - edges[:-1, None]) / jnp.where(widths > 0, widths, 1.0) - 1
         values = values - (values @ _TO_SLOPES) * jnp.where(widths > 0, actual - _NODES, 0.0)
         values = jnp.where(jnp.arange(len(values))[:, None] < count, values, 0.0)
-        errors = abs(values @ _TO_SERIES[-2:].T).sum(axis=1)
+        # The last terms bound the error if the series falls fast. At a kink it falls slowly.
+        tail = abs(values @ _TO_SERIES[-8:].T)
+        earlier, last = tail[:, :4].sum(axis=1), tail[:, 4:].sum(axis=1)
+        decay = last / jnp.maximum(jnp.maximum(earlier, last), 1e-300)
+        errors = tail[:, -2:].sum(axis=1) + 10 * last * decay**2
         return cls(edges, count, jnp.einsum("pn,knc->kpc", values, _TO_TAYLOR), errors)
 
     @classmethod

@@ -1,6 +1,6 @@
 """The maximum over all priors: Frank-Wolfe rounds whose atoms are free to lie anywhere.
 
-A round solves for masses on the current atoms, the peaks of D and some neighbours; merges pairs
+A round solves for masses on the current atoms and the peaks of D; merges pairs
 that straddle one peak; polishes by Newton's method; and scans D again.
 """
 
@@ -20,7 +20,6 @@ from jaxeb.solvers.scan import Scan, cover, first_panels, scan, slopes_at_nodes
 from jaxeb.solvers.units import LOWEST_LOG, Mixture, Units, log_kernels
 
 # In widths of the likelihoods that an atom serves.
-NEIGHBOUR_DISTANCE = 0.3
 MERGE_DISTANCE = 1.2
 
 
@@ -48,9 +47,13 @@ class AtomSearch(Pytree):
         locations = jnp.where(filled, points, points[0])
         progress = Progress.initial(jnp.maximum(count, panel_count))
         masses = filled / filled.sum(dtype=float)
+        # Before there are peaks, points between the atoms fill whatever room the first round has.
+        slots, gaps = jnp.arange(room), jnp.maximum(count - 1, 1)
+        fraction = jnp.array([0.5, 0.25, 0.75])[slots // gaps]
+        between = locations[slots % gaps] + fraction * jnp.diff(locations)[slots % gaps]
         atoms = units.rows.theta_at(locations)
         return AtomSearch(
-            atoms, locations, masses, locations, 0 * count, edges, panel_count, progress
+            atoms, locations, masses, between, 3 * (count - 1), edges, panel_count, progress
         )
 
     def no_correction(self, size: int) -> Curve:
@@ -118,7 +121,8 @@ class AtomSearch(Pytree):
             theta = units.rows.theta_at(locations)
             return log_kernels(units.rows, theta) - jnp.log(cost(locations))[:, None]
 
-        candidates, start, filled = self._candidates(units, size)
+        steps_left = limits.max_steps - self.progress.steps
+        candidates, start, filled = self._candidates(size)
         columns = jnp.where(filled[:, None], log_columns(candidates), -jnp.inf)
         top = jnp.maximum(columns.max(axis=0), LOWEST_LOG)
         likelihood = jnp.exp(columns - top)
@@ -128,7 +132,7 @@ class AtomSearch(Pytree):
             units.used,
             start,
             self.progress.distance(),
-            limits.max_steps - self.progress.steps,
+            steps_left,
         )
         masses = jnp.where(filled, masses, 0.0)
         log_density = jnp.where(units.weights > 0, top + jnp.log(masses @ likelihood), 0.0)
@@ -140,8 +144,9 @@ class AtomSearch(Pytree):
         between = jnp.where(units.weights > 0, between, 0.0) @ units.weights
         merged = _merge(atoms, masses, widths, between)
         merged_count = jnp.sum(merged[1] > 0)
+        first_half = tuple(array[: size // 2] for array in merged)
         *polished, objective, newton_steps = polish(
-            log_columns, units, *(array[: size // 2] for array in merged)
+            log_columns, units, *first_half, steps_left - steps
         )
         better = (merged_count <= size // 2) & (objective >= units.weights @ log_density - 1e-12)
         polished_atoms, polished_masses = pad(polished[0], size), pad(polished[1], size, 0.0)
@@ -160,26 +165,15 @@ class AtomSearch(Pytree):
         progress = search.progress.after_round(steps + newton_steps, settled, limits)
         return search.replace(progress=progress.needing(2 * merged_count))
 
-    def _candidates(self, units: Units, size: int) -> tuple[Array, Array, Array]:
+    def _candidates(self, size: int) -> tuple[Array, Array, Array]:
         """The sorted working set, its starting masses, and which of its slots are filled."""
-        atoms, masses = self.locations[:size], self.masses[:size]
-        closeness = jnp.exp(-0.5 * ((units.location - atoms[:, None]) / units.width) ** 2)
-        step = NEIGHBOUR_DISTANCE * _widths(units, closeness) * 0.6**self.progress.rounds
-        low, high = units.span()
-        points = jnp.concatenate([atoms, self.peaks[:size], atoms + step, atoms - step])
-        held = masses > 0
-        wanted = jnp.concatenate(
-            [
-                held,
-                jnp.arange(size) < self.peak_count,
-                held & (atoms + step < high),
-                held & (atoms - step > low),
-            ]
-        )
+        masses = self.masses[:size]
+        points = jnp.concatenate([self.locations[:size], self.peaks[:size]])
+        wanted = jnp.concatenate([masses > 0, jnp.arange(size) < self.peak_count])
         index, filled = first_true(wanted, size)
         order = jnp.argsort(points[index])
         index, filled = index[order], filled[order]
-        return points[index], pad(masses, 4 * size, 0.0)[index] * filled, filled
+        return points[index], pad(masses, 2 * size, 0.0)[index] * filled, filled
 
 
 def _widths(units: Units, relevance: Array) -> Array:
@@ -192,8 +186,13 @@ def _widths(units: Units, relevance: Array) -> Array:
 
 def _merge(atoms: Array, masses: Array, widths: Array, between: Array) -> tuple[Array, ...]:
     """Join close neighbours with D at least 1 `between` them: they stand for one atom there."""
-    close = jnp.diff(atoms) < MERGE_DISTANCE * jnp.minimum(widths[1:], widths[:-1])
-    leads = jnp.append(True, ~(close & (between > 1 - 1e-9))) & (masses > 0)
+    gaps = jnp.diff(atoms) / jnp.minimum(widths[1:], widths[:-1]) / MERGE_DISTANCE
+    joined = (gaps < 1) & (between > 1 - 1e-9)
+    # Where D is flat the joins form long chains, which are cut into pieces of the same length.
+    along = jnp.cumsum(jnp.where(joined, gaps, 0.0))
+    along -= lax.cummax(jnp.where(joined, 0.0, along))
+    joined &= jnp.diff(jnp.floor(along), prepend=0.0) == 0
+    leads = jnp.append(True, ~joined) & (masses > 0)
     group, first = jnp.cumsum(leads) - 1, first_true(leads, len(atoms))[0]
     offsets = atoms - atoms[first][group]
     total, moment = jax.ops.segment_sum(

@@ -35,6 +35,7 @@ def polish(
     atoms: Array,
     masses: Array,
     widths: Array,
+    max_steps: Array,
 ) -> tuple[Array, Array, Array, Array]:
     """Better atoms and masses, their mean log density, and the steps taken.
 
@@ -88,13 +89,20 @@ def polish(
     one = jnp.asarray(1.0, float)
     blank = Iterate(atoms, masses, one, jnp.zeros(2 * count), jnp.eye(2 * count), one)
     best, _, steps = lax.while_loop(
-        lambda state: (state[0].residual > STATIONARY) & (state[2] < MAX_STEPS),
+        lambda state: (
+            (state[0].residual > STATIONARY) & (state[2] < jnp.clip(max_steps + 1, 1, MAX_STEPS))
+        ),
         step,
         (blank, 1e-9 * one, jnp.asarray(0)),
     )
     # A rate of exactly zero means something that one of 1e-20 does not.
     atoms = jnp.where(best.atoms - low < 1e-8 * widths, low, best.atoms)
-    return jnp.where(high - atoms < 1e-8 * widths, high, atoms), best.masses, best.objective, steps
+    return (
+        jnp.where(high - atoms < 1e-8 * widths, high, atoms),
+        best.masses,
+        best.objective,
+        steps - 1,
+    )
 
 
 def _scales(masses: Array) -> Array:
