@@ -22,7 +22,7 @@ from jaxeb.solvers.scan import cover, first_panels
 from jaxeb.solvers.units import Mixture, Units, log_excess, slopes
 
 SETTLED = 1e-10
-SHORTFALL_PANEL = 6.5  # a small difference needs fewer digits than D, so its panels are longer
+SHORTFALL_PANEL = 6.0  # a small difference needs fewer digits than D, so its panels are longer
 
 
 class GridSearch(Pytree):
@@ -32,6 +32,7 @@ class GridSearch(Pytree):
     masses: Array
     active: Array
     slopes: Array
+    may_interpolate: Array
     progress: Progress
 
     @staticmethod
@@ -44,7 +45,9 @@ class GridSearch(Pytree):
         if units.location is not None:
             # Starting near the final size of working set spares compiling the smaller ones.
             needed = jnp.minimum(jnp.sum(masses > 0), cover(units, size)[1] * 2 // 3)
-        return GridSearch(grid, masses, masses > 0, jnp.zeros(size), Progress.initial(needed))
+        return GridSearch(
+            grid, masses, masses > 0, jnp.zeros(size), jnp.asarray(True), Progress.initial(needed)
+        )
 
     def no_correction(self, size: int) -> Array:
         return np.zeros(len(self.masses))
@@ -70,12 +73,37 @@ class GridSearch(Pytree):
         if stand_ins is None:
             return search._surveyed(units, 1.0), None
         approximate = matrix_of(stand_ins, self.atoms).slopes(search.masses)[0]
-        mixture = Mixture.of(self.atoms, search.masses)
-        shortfall, error, mean_log_density = _compare(
-            units, stand_ins, mixture, self.atoms, approximate
+        shortfall, error, mean_log_density = search._shortfall(units, stand_ins, approximate)
+        bounds = approximate + shortfall + error
+        too_rough = jnp.any((error > limits.tolerance / 2) & (bounds > 1))
+        search = search.replace(may_interpolate=self.may_interpolate & ~too_rough)
+        return search._with_slopes(bounds, mean_log_density), jnp.minimum(shortfall, 0.5)
+
+    def _shortfall(self, units: Units, stand_ins: Units, approximate: Array) -> tuple[Array, ...]:
+        """How far the stand-ins' D falls short on the grid, to what error, and the real mean log g.
+
+        The shortfall is small and smooth. Where it takes fewer nodes than the grid has points, the
+        real units are evaluated only at those nodes.
+        """
+        grid, mixture = self.atoms, Mixture.of(self.atoms, self.masses)
+        size, panels = len(grid), max(1, len(grid) // NODES)
+        locations = units.rows.location_at(grid)
+        edges, count = first_panels(
+            stand_ins, locations.min(), locations.max(), panels, SHORTFALL_PANEL
         )
-        search = search._with_slopes(approximate + shortfall + error, mean_log_density)
-        return search, jnp.minimum(shortfall, 0.5)
+        interpolate = self.may_interpolate & (count * NODES < size)
+        points = pad(units.rows.theta_at(nodes(edges)).ravel(), max(size, NODES))
+        points = jnp.where(interpolate, points, pad(grid, len(points)))
+        wanted = jnp.where(interpolate, count * NODES, size)
+
+        exact, mean_log_density = slopes(units, mixture, points, wanted)
+        shortfall = exact - slopes(stand_ins, mixture, points, wanted * interpolate)[0]
+        curve = Curve.through(edges, count, shortfall[: panels * NODES].reshape(panels, NODES))
+        return (
+            jnp.where(interpolate, curve(locations), exact[:size] - approximate),
+            jnp.where(interpolate, curve.errors[curve.panel_of(locations)], 0.0),
+            mean_log_density,
+        )
 
     def _surveyed(self, units: Units, cost: Array) -> "GridSearch":
         values, mean_log_density = matrix_of(units, self.atoms).slopes(self.masses)
@@ -125,31 +153,3 @@ class GridSearch(Pytree):
         distance = jnp.minimum(index - before, after - index)
         height = self.slopes / (1 + self.slopes)
         return jnp.where(active, 2.0, height - distance * jnp.where(rising, 1.0, 1.5))
-
-
-def _compare(
-    units: Units, stand_ins: Units, mixture: Mixture, grid: Array, approximate: Array
-) -> tuple[Array, Array, Array]:
-    """How far the stand-ins' D falls short on the grid, to what error, and the real mean log g.
-
-    The shortfall is small and smooth. Where it takes fewer nodes than the grid has points, the
-    real units are evaluated only at those nodes.
-    """
-    size, panels = len(grid), max(1, len(grid) // NODES)
-    locations = units.rows.location_at(grid)
-    edges, count = first_panels(
-        stand_ins, locations.min(), locations.max(), panels, SHORTFALL_PANEL
-    )
-    interpolate = count * NODES < size
-    points = pad(units.rows.theta_at(nodes(edges)).ravel(), max(size, NODES))
-    points = jnp.where(interpolate, points, pad(grid, len(points)))
-    wanted = jnp.where(interpolate, count * NODES, size)
-
-    exact, mean_log_density = slopes(units, mixture, points, wanted)
-    shortfall = exact - slopes(stand_ins, mixture, points, wanted * interpolate)[0]
-    curve = Curve.through(edges, count, shortfall[: panels * NODES].reshape(panels, NODES))
-    return (
-        jnp.where(interpolate, curve(locations), exact[:size] - approximate),
-        jnp.where(interpolate, curve.errors[curve.panel_of(locations)], 0.0),
-        mean_log_density,
-    )

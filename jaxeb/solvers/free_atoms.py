@@ -5,19 +5,22 @@ that straddle one peak; polishes by Newton's method; and scans D again.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxeb.core.blocks import first_true, pad
-from jaxeb.core.pytree import Array, Pytree, select
+from jaxeb.core.fast_exp import capped_exp
+from jaxeb.core.pytree import Array, Pytree, select, take
 from jaxeb.solvers.curve import Curve
 from jaxeb.solvers.interior_point import interior_point
+from jaxeb.solvers.matrix import Stored
 from jaxeb.solvers.newton import polish
 from jaxeb.solvers.progress import Limits, Progress
 from jaxeb.solvers.scan import Scan, cover, first_panels, scan, slopes_at_nodes
-from jaxeb.solvers.units import LOWEST_LOG, Mixture, Units, log_kernels
+from jaxeb.solvers.units import Mixture, Units, log_kernels
 
 # In widths of the likelihoods that an atom serves.
 MERGE_DISTANCE = 1.2
@@ -121,39 +124,10 @@ class AtomSearch(Pytree):
             theta = units.rows.theta_at(locations)
             return log_kernels(units.rows, theta) - jnp.log(cost(locations))[:, None]
 
-        steps_left = limits.max_steps - self.progress.steps
         candidates, start, filled = self._candidates(size)
-        columns = jnp.where(filled[:, None], log_columns(candidates), -jnp.inf)
-        top = jnp.maximum(columns.max(axis=0), LOWEST_LOG)
-        likelihood = jnp.exp(columns - top)
-        masses, steps = interior_point(
-            likelihood,
-            units.weights,
-            units.used,
-            start,
-            self.progress.distance(),
-            steps_left,
+        atoms, masses, steps, merged_count = _solve_and_polish(
+            units, log_columns, candidates, start, filled, self.progress, limits
         )
-        masses = jnp.where(filled, masses, 0.0)
-        log_density = jnp.where(units.weights > 0, top + jnp.log(masses @ likelihood), 0.0)
-
-        index, kept = first_true(masses > 0, size)
-        atoms, masses = candidates[index], masses[index] * kept / masses.sum()
-        widths = _widths(units, likelihood[index] * jnp.exp(top - log_density))
-        between = jnp.exp(log_columns((atoms[1:] + atoms[:-1]) / 2) - log_density)
-        between = jnp.where(units.weights > 0, between, 0.0) @ units.weights
-        merged = _merge(atoms, masses, widths, between)
-        merged_count = jnp.sum(merged[1] > 0)
-        first_half = tuple(array[: size // 2] for array in merged)
-        *polished, objective, newton_steps = polish(
-            log_columns, units, *first_half, steps_left - steps
-        )
-        better = (merged_count <= size // 2) & (objective >= units.weights @ log_density - 1e-12)
-        polished_atoms, polished_masses = pad(polished[0], size), pad(polished[1], size, 0.0)
-        atoms, masses = select(better, (polished_atoms, polished_masses), (atoms, masses))
-        order = jnp.argsort(jnp.where(masses > 0, atoms, jnp.inf))
-        atoms, masses = atoms[order], masses[order]
-
         room = len(self.masses)
         search = self.replace(
             atoms=pad(units.rows.theta_at(atoms), room),
@@ -162,7 +136,7 @@ class AtomSearch(Pytree):
         )
         search, found = search._scanned(units, correction, limits, size)
         settled = (found.peak_count == 0) & (found.needed() <= size) & (2 * merged_count <= size)
-        progress = search.progress.after_round(steps + newton_steps, settled, limits)
+        progress = search.progress.after_round(steps, settled, limits)
         return search.replace(progress=progress.needing(2 * merged_count))
 
     def _candidates(self, size: int) -> tuple[Array, Array, Array]:
@@ -174,6 +148,44 @@ class AtomSearch(Pytree):
         order = jnp.argsort(points[index])
         index, filled = index[order], filled[order]
         return points[index], pad(masses, 2 * size, 0.0)[index] * filled, filled
+
+
+def _solve_and_polish(
+    units: Units,
+    log_columns: Callable[[Array], Array],
+    candidates: Array,
+    start: Array,
+    filled: Array,
+    progress: Progress,
+    limits: Limits,
+) -> tuple[Array, Array, Array, Array]:
+    """Sorted atoms with the support first, their masses, the steps taken, and the merged count."""
+    size, steps_left, counted = len(start), limits.max_steps - progress.steps, units.weights > 0
+    matrix = Stored.of(jnp.where(filled[:, None], log_columns(candidates), -jnp.inf), units.weights)
+    likelihood = matrix.likelihood * filled[:, None]
+    masses, steps = interior_point(
+        likelihood, units.weights, units.used, start, progress.distance(), steps_left
+    )
+    masses = masses * filled / (masses @ filled)
+    density = jnp.where(counted, masses @ likelihood, 1.0)
+    log_density = matrix.log_scale + jnp.log(density)
+
+    index, kept = first_true(masses > 0, size)
+    atoms, masses = candidates[index], masses[index] * kept
+    widths = _widths(units, likelihood[index] / density)
+    between = capped_exp(log_columns((atoms[1:] + atoms[:-1]) / 2) - log_density) @ units.weights
+    merged = _merge(atoms, masses, widths, between)
+    merged_count = jnp.sum(merged[1] > 0)
+    merged_atoms, merged_masses, merged_widths = take(merged, slice(size // 2))
+    new_atoms, new_masses, objective, newton_steps = polish(
+        log_columns, units, merged_atoms, merged_masses, merged_widths, steps_left - steps
+    )
+    better = (merged_count <= size // 2) & (objective >= units.weights @ log_density - 1e-12)
+    atoms, masses = select(
+        better, (pad(new_atoms, size), pad(new_masses, size, 0.0)), (atoms, masses)
+    )
+    order = jnp.argsort(jnp.where(masses > 0, atoms, jnp.inf))
+    return atoms[order], masses[order], steps + newton_steps, merged_count
 
 
 def _widths(units: Units, relevance: Array) -> Array:

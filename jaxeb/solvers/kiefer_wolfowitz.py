@@ -30,6 +30,7 @@ COMPRESS_ABOVE = 1024
 TRACED_ROWS = 2048
 TRACED_ROWS_PER_SLOT = 16
 MAX_PASSES = 12
+MAX_WORKING_ENTRIES = 2**27
 
 
 class Passes(NamedTuple):
@@ -91,6 +92,11 @@ def _size_for(search: Search, sizes: list[int]) -> int:
     return next((size for size in sizes if size >= needed), sizes[-1])
 
 
+def _fits_in_memory(units: Units, size: int) -> bool:
+    entries = len(units.weights) * size
+    return is_traced(units) or units.matrix is not None or entries <= MAX_WORKING_ENTRIES
+
+
 def _improve(
     search: Any, units: Units, correction: Any, limits: Limits, sizes: list[int]
 ) -> Search:
@@ -98,6 +104,11 @@ def _improve(
     traced = is_traced(search)
     for size in sizes:
         if traced or size == _size_for(search, sizes):
+            if not _fits_in_memory(units, size):
+                raise ValueError(
+                    f"the fit needs a working set of {size:,} atoms by {len(units.weights):,} "
+                    "rows, which is too large; pass a grid with fewer points"
+                )
             search = search.improve(units, correction, limits, size)
             if not traced and search.progress.done:
                 break
@@ -126,6 +137,8 @@ def _solve_compressed(units: Units, grid: Any, limits: Limits, sizes: list[int])
         out_of_budget = progress.needed > sizes[-1] or progress.steps >= limits.max_steps
         if progress.excess <= float(limits.tolerance) or out_of_budget:
             return search
+    if search is not None and not _fits_in_memory(units, _size_for(search, sizes)):
+        return search
     return _solve_directly(search, units, grid, limits, sizes)
 
 
