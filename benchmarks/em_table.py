@@ -12,7 +12,7 @@ from jaxeb.solvers.em import em
 
 def main() -> None:
     jax.config.update("jax_enable_x64", True)
-    x, se = simulate("two-point", "equal", 200, seed=0)
+    x, _ = simulate("two-point", "equal", 200, seed=0)
     grid = np.linspace(x.min(), x.max(), GRID_POINTS)
     matrix = np.exp(-0.5 * (x - grid[:, None]) ** 2) / np.sqrt(2 * np.pi)
     weights, uniform = np.full(len(x), 1 / len(x)), np.full(len(grid), 1 / len(grid))

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from reference import FAMILIES, assert_certified, normal_data
+from reference import FAMILIES, assert_certified, log_densities, normal_data
 from scipy import optimize, stats
 
 import jaxeb as eb
@@ -140,3 +140,11 @@ def test_efron_morris_shrinkage_predicts_the_rest_of_the_season():
     assert_certified(fit)
     raw_error = np.sum((batters.hits / 45 - batters.later_average) ** 2)
     assert np.sum((fit.estimate - batters.later_average) ** 2) < raw_error / 3
+
+
+@pytest.mark.parametrize("offset", [1e11, 1e13, 1e14])
+@pytest.mark.filterwarnings("ignore:the fit did not converge")
+def test_the_gap_covers_the_rounding_of_atoms_far_from_zero(offset):
+    far = eb.NormalData(normal_data(3).estimate + offset, se=1)
+    fit, best = eb.npmle(far), eb.npmle(eb.NormalData(far.estimate - offset, se=1))
+    assert best.log_likelihood - log_densities(far, fit.prior).sum() <= fit.convergence.gap

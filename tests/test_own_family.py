@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from reference import assert_certified, normal_data, poisson_data
-from scipy import stats
+from scipy import special, stats
 
 import jaxeb as eb
 
@@ -58,11 +58,30 @@ def test_a_family_gets_checks_and_missing_values():
     assert fit.estimate[0] == pytest.approx(fit.prior.mean)
 
 
-def test_a_likelihood_with_kinks():
-    x = normal_data(1, n=25).estimate
-    assert_certified(
-        eb.npmle(Laplace(x, 1.0)), log_likelihoods=lambda _, u: stats.laplace.logpdf(x[:, None], u)
-    )
+@pytest.mark.parametrize("seed", range(8))
+def test_a_likelihood_with_kinks(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.choice([0, 3.0], 200) + rng.laplace(size=200)
+    fit = eb.npmle(Laplace(x, 1.0))
+    assert_certified(fit, log_likelihoods=lambda _, u: stats.laplace.logpdf(x[:, None], u))
+
+
+def test_censored_units_peak_at_the_edge_where_the_others_are_impossible():
+    class Lifetimes(eb.Data):
+        time: jax.Array
+        ended: jax.Array
+        support = (0.0, np.inf)
+
+        def log_prob(self, theta):
+            return jax.scipy.special.xlogy(self.ended, theta) - theta * self.time
+
+        def raw(self):
+            return self.ended / self.time
+
+    rng = np.random.default_rng(0)
+    time = np.minimum(rng.exponential(rng.choice([0.2, 3], 100)), 2)[:, None]
+    fit = eb.npmle(Lifetimes(time[:, 0], time[:, 0] < 2))
+    assert_certified(fit, log_likelihoods=lambda _, u: special.xlogy(time < 2, u) - u * time)
 
 
 def test_overriding_a_tuned_family_drops_its_shortcuts():

@@ -92,3 +92,8 @@ def test_the_table_keeps_labels_and_the_repr_reads_well():
     pd.testing.assert_frame_equal(fit.to_frame(), expected)
     for part in "NormalData(n=100", f"{len(fit.prior.atoms)} atoms", "converged (gap":
         assert part in repr(fit)
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+def test_the_sd_survives_extreme_units(scale):
+    assert eb.Discrete([-scale, scale], [1, 1]).sd / scale == pytest.approx(1)

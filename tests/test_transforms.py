@@ -69,8 +69,9 @@ def test_vmap_matches_eager_and_isolates_bad_data(x64, grid):
     assert np.isnan(fits.estimate[5:]).all()
     assert np.isnan(fits.log_likelihood[5:]).all()
     assert "batched" in repr(fits)
-    with pytest.raises(ValueError, match=r"inside jax\.vmap"):
-        fits.posterior().lfsr()
+    for question in fits.posterior().lfsr, lambda: fits.prior.quantile(0.5):
+        with pytest.raises(ValueError, match=r"inside jax\.vmap"):
+            question()
 
 
 def test_a_trace_says_when_its_budget_of_atoms_is_too_small(x64):

@@ -14,6 +14,10 @@ from jaxeb.core.pytree import Array, Tree, is_traced, length
 LARGEST_STEP = 2**20
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def bucket(size: int, smallest: int = 64) -> int:
     """The padded size for `size` items: a power of two, or a multiple of the largest step."""
     if size > LARGEST_STEP:
@@ -37,8 +41,8 @@ def pad(tree: Tree, size: int, value: float | None = None) -> Tree:
 
 
 def block_rows(rows: int, entries_per_row: int) -> int:
-    """Rows per block: on a CPU, enough to occupy the threads while staying in cache."""
-    entries = 2**15 if jax.default_backend() == "cpu" else 2**25
+    """Rows per block: on a CPU, few enough to stay in cache."""
+    entries = 2**15 if on_cpu() else 2**25
     return min(rows, bucket(max(1, entries // entries_per_row + 1), smallest=16) // 2)
 
 
@@ -81,7 +85,7 @@ def head(array: Array, size: int) -> Array:
     """The first `size` entries of the last axis: the inverse of padding."""
     if array.shape[-1] == size:
         return array
-    if is_traced(array) or jax.default_backend() != "cpu":
+    if is_traced(array) or not on_cpu():
         return array[..., :size]
     # JAX would compile a slice for every new size.
     return jax.device_put(np.asarray(array)[..., :size])

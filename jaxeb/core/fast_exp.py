@@ -2,11 +2,11 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxeb.core.blocks import on_cpu
 from jaxeb.core.pytree import Array
 
 # 2**f on [-1/2, 1/2], highest power first, good to a few units in the last place.
@@ -21,7 +21,7 @@ HIGHEST_LOG = _HIGHEST_POWER * math.log(2)
 
 def capped_exp(x: Array) -> Array:
     """exp(min(x, HIGHEST_LOG)). On a CPU it takes half the time of XLA's, which divides."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return jnp.exp(jnp.minimum(x, HIGHEST_LOG))
     power = jnp.clip(x * math.log2(math.e), _LOWEST_POWER, _HIGHEST_POWER)
     whole = jnp.round(power)

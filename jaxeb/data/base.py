@@ -14,6 +14,7 @@ from jaxeb.core.pytree import Array, Pytree, length
 from jaxeb.data.peak import find_peak
 
 _SHORTCUTS = (
+    "smooth",
     "log_kernel",
     "log_constant",
     "peak",
@@ -33,6 +34,7 @@ class Data(Pytree):
     """
 
     support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    smooth: ClassVar[bool] = False  # whether the likelihood is known to have no kinks
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

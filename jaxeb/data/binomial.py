@@ -17,6 +17,7 @@ class BinomialData(Data):
     trials: Array
 
     support = (0.0, 1.0)
+    smooth = True
 
     def rules(self) -> dict[str, Array]:
         return {

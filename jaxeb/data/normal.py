@@ -1,7 +1,7 @@
 """Estimates with known standard errors."""
 
 import math
-from typing import Any, Self
+from typing import Any, Never, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +17,11 @@ class NormalData(Data):
     estimate: Array
     se: Array
 
-    def __init__(self, estimate: Any, *, se: Any = None, var: Any = None) -> None:
+    smooth = True
+
+    def __init__(self, estimate: Any, *unnamed: Never, se: Any = None, var: Any = None) -> None:
+        if unnamed:
+            raise TypeError("name the second argument: se= (standard errors) or var= (variances)")
         if (se is None) == (var is None):
             raise ValueError("give exactly one of se= (standard errors) and var= (variances)")
         name, spread = ("se", se) if var is None else ("var", var)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxeb.core.pytree import Array
@@ -11,6 +12,7 @@ from jaxeb.core.pytree import Array
 DROP = 0.5  # a normal log-likelihood falls by this much over one standard error
 LARGEST_EXPONENT = 900.0
 OPEN_SIDE = 2.0**20  # how far to follow a side that never falls, in lengths of the other side
+SIDES = np.array([-1.0, 1.0])
 GOLDEN = (3 - 5**0.5) / 2
 
 
@@ -27,33 +29,35 @@ def find_peak(
         return jnp.where((theta < low) | (theta > high) | jnp.isnan(value), -jnp.inf, value)
 
     start = jnp.clip(start, low, high)
-    left, right = _distances_to_drop(height, start)
-    mode = _climb(height, start, jnp.maximum(start - left, low), jnp.minimum(start + right, high))
-    left, right = _distances_to_drop(height, mode)
-    unbounded = jnp.maximum(height(mode - left), height(mode + right)) > height(mode) + DROP
-    mode = jnp.where(unbounded, jnp.nan, mode)
-    # A side that never falls has no length, and the edge of the support can cut one short.
-    open_side = jnp.maximum(left, right) >= OPEN_SIDE * jnp.minimum(left, right)
-    at_edge = (mode - left <= low) | (mode + right >= high)
-    return mode, jnp.where(open_side & ~at_edge, jnp.minimum(left, right), (left + right) / 2)
+    _, far = _bracket_drops(height, start)
+    far = jnp.where(far < jnp.inf, far, OPEN_SIDE * far.min())
+    mode = _climb(
+        height, start, jnp.maximum(start - far[0], low), jnp.minimum(start + far[1], high)
+    )
+
+    near, far = _bracket_drops(height, mode)
+    top = height(mode)
+    unbounded = jnp.any(jax.vmap(height)(mode + SIDES * near) > top + DROP)
+    # The width is the shorter side, unless that side was only cut off by the edge of the support.
+    edges = jnp.array([low, high])
+    cut_off = (abs(edges - mode) <= far) & (jax.vmap(height)(edges) >= top - DROP)
+    width = jnp.minimum(jnp.where(cut_off, jnp.inf, near).min(), near.max())
+    return jnp.where(unbounded, jnp.nan, mode), width
 
 
-def _distances_to_drop(height: Callable[[Array], Array], origin: Array) -> tuple[Array, Array]:
-    """How far left and right the height first falls by DROP, by bisection on the exponent."""
-    sides = jnp.array([-1.0, 1.0])
+def _bracket_drops(height: Callable[[Array], Array], origin: Array) -> tuple[Array, Array]:
+    """Distances left and right that bracket a fall by DROP. The outer ones may be infinite."""
     level = height(origin) - DROP
 
-    def bisect(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        near, far = bounds
+    def bisect(_: Array, exponents: tuple[Array, Array]) -> tuple[Array, Array]:
+        near, far = exponents
         middle = (near + far) / 2
-        fallen = jax.vmap(height)(origin + sides * jnp.exp2(middle)) < level
+        fallen = jax.vmap(height)(origin + SIDES * jnp.exp2(middle)) < level
         return jnp.where(fallen, near, middle), jnp.where(fallen, middle, far)
 
     widest = jnp.full(2, LARGEST_EXPONENT)
-    exponent = lax.fori_loop(0, 14, bisect, (-widest, widest))[1]
-    distance = jnp.exp2(exponent)
-    distance = jnp.where(exponent == LARGEST_EXPONENT, OPEN_SIDE * distance.min(), distance)
-    return distance[0], distance[1]
+    near, far = lax.fori_loop(0, 14, bisect, (-widest, widest))
+    return jnp.exp2(near), jnp.where(far == LARGEST_EXPONENT, jnp.inf, jnp.exp2(far))
 
 
 def _climb(height: Callable[[Array], Array], start: Array, left: Array, right: Array) -> Array:

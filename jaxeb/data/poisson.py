@@ -17,6 +17,7 @@ class PoissonData(Data):
     exposure: Array = 1.0
 
     support = (0.0, np.inf)
+    smooth = True
 
     def rules(self) -> dict[str, Array]:
         return {

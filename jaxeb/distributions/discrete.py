@@ -33,9 +33,14 @@ class Discrete(Pytree):
     @property
     @in_float64
     def sd(self) -> Array:
-        variance = jnp.vecdot(self.weights, (self.atoms - self.mean[..., None]) ** 2)
+        # Squares of very large or small units would leave the range of float64.
+        unit = jax.lax.stop_gradient(jnp.ptp(self.atoms, axis=-1))
+        unit = jnp.where(unit > 0, unit, 1.0)
+        variance = jnp.vecdot(
+            self.weights, ((self.atoms - self.mean[..., None]) / unit[..., None]) ** 2
+        )
         # The square root has no slope at zero, where a point mass puts it.
-        return jnp.sqrt(jnp.where(variance == 0, 1.0, variance)) * (variance != 0)
+        return unit * jnp.sqrt(jnp.where(variance == 0, 1.0, variance)) * (variance != 0)
 
     @in_float64
     def cdf(self, value: Any) -> Array:
@@ -48,6 +53,8 @@ class Discrete(Pytree):
     def quantile(self, level: Any) -> Array:
         """The smallest atom at which the cdf reaches `level`."""
         level = as_levels(level)
+        if np.ndim(self.atoms) != 1:
+            raise ValueError("this is a batch of priors: use it inside jax.vmap")
         order = jnp.argsort(self.atoms)
         weights = jnp.asarray(self.weights)[order]
         cumulative = jnp.cumsum(weights)
@@ -64,7 +71,7 @@ class Discrete(Pytree):
         return jnp.minimum(self._probability(self.atoms <= 0), self._probability(self.atoms >= 0))
 
     @in_float64
-    def sample(self, key: Any, draws: int = 1) -> Array:
+    def sample(self, key: Any, draws: int) -> Array:
         """Independent draws. `key` is a JAX random key or an integer seed."""
         return self.quantile(jax.random.uniform(as_key(key), (as_count("draws", draws),)))
 
@@ -108,4 +115,10 @@ def as_levels(level: Any) -> Array:
 
 
 def as_key(key: Any) -> Array:
-    return jax.random.key(key) if isinstance(key, int | np.integer) else key
+    if isinstance(key, int | np.integer):
+        return jax.random.key(key)
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(
+            f"key must be a JAX random key or an integer seed; got {type(key).__name__}"
+        )
+    return key

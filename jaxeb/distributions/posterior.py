@@ -27,6 +27,10 @@ class Posterior(Pytree):
 
     def __post_init__(self) -> None:
         require_data(self.data)
+        if not isinstance(self.prior, Discrete):
+            raise TypeError(
+                f"prior must be a Discrete, such as fit.prior; got {type(self.prior).__name__}"
+            )
         low, high = self.data.support
         rule = f"atoms must lie in [{low:g}, {high:g}] for {type(self.data).__name__}"
         enforce({rule: ~((self.prior.atoms < low) | (self.prior.atoms > high))})
@@ -60,7 +64,7 @@ class Posterior(Pytree):
         """The local false sign rate: the smaller of P(theta <= 0) and P(theta >= 0)."""
         return self._summarise(_lfsr)
 
-    def sample(self, key: Any, draws: int = 1) -> Array:
+    def sample(self, key: Any, draws: int) -> Array:
         """An array of draws by units. `key` is a JAX random key or an integer seed."""
         slots = np.empty(as_count("draws", draws), bool)
         return self._summarise(_sample, np.arange(len(self.data)), (as_key(key), slots))

@@ -63,7 +63,8 @@ def _rules(matrix: Array, weights: Array, log: bool) -> dict[str, Array]:
     rules = {rule + hint: ~impossible | (weights == 0)}
     if log:
         return {"L must not be NaN or +inf": best < np.inf} | rules
-    return {"L must be finite and at least 0": (best < np.inf) & (matrix.min(axis=1) >= 0)} | rules
+    plain = (best < np.inf) & (matrix.min(axis=1) >= 0)
+    return {"unless log=True, L must be finite and at least 0": plain} | rules
 
 
 @functools.partial(jax.jit, static_argnames="log")

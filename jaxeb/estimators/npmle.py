@@ -118,7 +118,12 @@ def _prepare(
         peaks = map_rows(type(rows).peak, rows, 8)
         valid &= jnp.isfinite(peaks[0]).all()
     constants = jax.vmap(type(rows).log_constant)(rows)
-    return Problem.of(rows, weights, constants, valid, grid, peaks), points, centre
+    problem = Problem.of(rows, weights, constants, valid, grid, peaks)
+    if points is None:
+        # Adding the centre back rounds the atoms, which costs likelihood to second order.
+        error = jnp.spacing(jnp.asarray(centre, float)) / 2 / problem.units.width
+        problem = problem.replace(rounding=problem.units.weights @ error**2 / 2)
+    return problem, points, centre
 
 
 @jax.jit

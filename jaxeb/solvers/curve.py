@@ -45,18 +45,17 @@ class Curve(Pytree):
     errors: Array
 
     @classmethod
-    def through(cls, edges: Array, count: Array, values: Array) -> "Curve":
+    def through(cls, edges: Array, count: Array, values: Array, smooth: bool = True) -> "Curve":
         """The interpolant of `values`, which were taken at `nodes(edges)`."""
         widths = jnp.diff(edges)[:, None]
         # Far from zero a node is rounded by a visible part of its panel: undo that to first order.
         actual = 2 * (nodes(edges) - edges[:-1, None]) / jnp.where(widths > 0, widths, 1.0) - 1
         values = values - (values @ _TO_SLOPES) * jnp.where(widths > 0, actual - _NODES, 0.0)
         values = jnp.where(jnp.arange(len(values))[:, None] < count, values, 0.0)
-        # The last terms bound the error if the series falls fast. At a kink it falls slowly.
-        tail = abs(values @ _TO_SERIES[-8:].T)
-        earlier, last = tail[:, :4].sum(axis=1), tail[:, 4:].sum(axis=1)
-        decay = last / jnp.maximum(jnp.maximum(earlier, last), 1e-300)
-        errors = tail[:, -2:].sum(axis=1) + 10 * last * decay**2
+        # A smooth function's error is far below its series' last terms. At a kink those terms
+        # can nearly cancel, and the error is many times their size.
+        terms, factor = (2, 1) if smooth else (6, 2 * NODES)
+        errors = factor * abs(values @ _TO_SERIES[-terms:].T).sum(axis=1)
         return cls(edges, count, jnp.einsum("pn,knc->kpc", values, _TO_TAYLOR), errors)
 
     @classmethod

@@ -98,7 +98,9 @@ class GridSearch(Pytree):
 
         exact, mean_log_density = slopes(units, mixture, points, wanted)
         shortfall = exact - slopes(stand_ins, mixture, points, wanted * interpolate)[0]
-        curve = Curve.through(edges, count, shortfall[: panels * NODES].reshape(panels, NODES))
+        curve = Curve.through(
+            edges, count, shortfall[: panels * NODES].reshape(panels, NODES), units.rows.smooth
+        )
         return (
             jnp.where(interpolate, curve(locations), exact[:size] - approximate),
             jnp.where(interpolate, curve.errors[curve.panel_of(locations)], 0.0),
@@ -116,7 +118,7 @@ class GridSearch(Pytree):
 
     def _round(self, units: Units, cost: Array, limits: Limits, size: int) -> "GridSearch":
         points = len(self.masses)
-        chosen = jnp.argsort(-self._priority(size))[: size - 1]
+        chosen = jnp.sort(jnp.argsort(-self._priority(size))[: size - 1])
         outside = self.masses.at[chosen].set(0.0)
         outside_cost = outside @ cost
         lump = outside / jnp.where(outside_cost > 0, outside_cost, 1.0)

@@ -14,14 +14,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core.blocks import block_rows
 from jaxeb.core.pytree import Array, select
+from jaxeb.solvers.gram import gram
 
 MAX_STEPS = 100
 COMPLEMENTARITY = 1e-16
 FEASIBILITY = 1e5  # times the complementarity
 STALENESS = 0.2
-GRAM_ENTRIES_PER_UNIT = 128
 RIDGE = 1e-14  # duplicate atoms make the Newton matrix singular
 
 
@@ -118,17 +117,3 @@ def interior_point(
         share > jnp.minimum(0.1 * point.slack, 10 * precision**0.5), point.masses, 0.0
     )
     return masses / masses.sum(), steps
-
-
-def gram(matrix: Array, scales: Array, used: Array) -> Array:
-    """matrix @ diag(scales) @ matrix.T, where only the first `used` scales differ from zero."""
-    atoms, units = matrix.shape
-    size = block_rows(units, GRAM_ENTRIES_PER_UNIT)
-    if size == units:
-        return (matrix * scales) @ matrix.T
-
-    def add_block(index: Array, total: Array) -> Array:
-        part = lax.dynamic_slice_in_dim(matrix, index * size, size, axis=1)
-        return total + (part * lax.dynamic_slice_in_dim(scales, index * size, size)) @ part.T
-
-    return lax.fori_loop(0, (used + size - 1) // size, add_block, jnp.zeros((atoms, atoms)))

@@ -36,6 +36,7 @@ class Problem(Pytree):
     mean_constant: Array
     tolerance: Array
     valid: Array
+    rounding: Array = 0.0  # what storing the answer in the user's units may lose, per unit
 
     @classmethod
     def of(
@@ -77,7 +78,7 @@ def _report(problem: Problem, search: Any, limits: Limits, largest_set: Array) -
     started = ~(crowded & (progress.steps == 0))
     valid = problem.valid & (jnp.isfinite(log_likelihood) | ~started)
     poison = jnp.where(valid & started, 1.0, jnp.nan)
-    gap = problem.total_weight * jnp.where(started, progress.excess, jnp.inf)
+    gap = problem.total_weight * jnp.where(started, progress.excess + problem.rounding, jnp.inf)
     gap *= jnp.where(valid, 1.0, jnp.nan)
     converged = gap <= gap_tolerance(problem.total_weight)
     status = jnp.select(

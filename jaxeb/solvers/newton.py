@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxeb.core.pytree import Array, select
-from jaxeb.solvers.interior_point import gram
+from jaxeb.solvers.gram import gram
 from jaxeb.solvers.units import LOWEST_LOG, Units
 
 MAX_STEPS = 15

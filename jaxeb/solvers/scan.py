@@ -95,7 +95,7 @@ def scan(
         values, mean_log_density = slopes_at_nodes(units, mixture, edges, count)
         if correction is not None:
             values = values / (1 - jnp.minimum(correction(nodes(edges)), 0.5))
-        curve = Curve.through(edges, count, values)
+        curve = Curve.through(edges, count, values, units.rows.smooth)
         positions, heights = curve.maxima()
         bounds = heights.max(axis=1) + curve.errors
         # While D is still far above 1, its shape is wanted only roughly.
