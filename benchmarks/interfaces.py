@@ -15,7 +15,7 @@ from designs import GRID_POINTS, print_header, print_row, seconds, simulate, war
 
 import jaxeb as eb
 
-BATCH = 32
+BATCH = 16
 
 
 def report(name: str, n: int, call: Callable[[], Any], fits: int = 1) -> None:
@@ -87,7 +87,7 @@ def main() -> None:
     print_header("call", "n", "first call, s", "warm, ms")
     for section, sizes in [
         (transforms, (200, 10_000)),
-        (methods, (20, 200, 10_000)),
+        (methods, (20, 10_000)),
         (features, (100_000,)),
         (command_line, (200, 100_000)),
     ]:

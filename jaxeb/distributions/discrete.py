@@ -58,7 +58,9 @@ class Discrete(Pytree):
         order = jnp.argsort(self.atoms)
         weights = jnp.asarray(self.weights)[order]
         cumulative = jnp.cumsum(weights)
-        reached = jnp.searchsorted(cumulative, level * cumulative[-1] * (1 - 1e-14))
+        reached = jnp.searchsorted(
+            cumulative, level * cumulative[-1] * (1 - 1e-14), method="scan_unrolled"
+        )
         held = weights > 0
         first, last = jnp.argmax(held), len(held) - 1 - jnp.argmax(held[::-1])
         index = jnp.where(level == 1, last, jnp.clip(reached, first, last))

@@ -1,13 +1,15 @@
 """Mixing weights for a likelihood matrix of the user's own."""
 
 import functools
+import operator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxeb.core.blocks import bucket, pad
+from jaxeb.core.blocks import block, block_rows, bucket, pad
 from jaxeb.core.checks import as_floats, as_weights, enforce, row_labels
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
@@ -45,9 +47,11 @@ def solve_mixture(
     weights = as_weights(weights, len(matrix), row_labels(L))
     matrix, weights = without_derivatives((matrix, weights))
 
-    enforce(_rules(matrix, weights, log))
+    rules = _rules(matrix, weights, log)
+    enforce(rules)
+    valid = functools.reduce(operator.and_, rules.values()).all()
     size = bucket(len(matrix))
-    problem = _prepare(pad(matrix, size), pad(weights, size, 0.0), bool(log))
+    problem = _prepare(pad(matrix, size), pad(weights, size, 0.0), valid, bool(log))
     _, masses, log_likelihood, convergence = maximise(problem, options)
     if not is_traced(convergence):
         convergence.announce()
@@ -68,8 +72,18 @@ def _rules(matrix: Array, weights: Array, log: bool) -> dict[str, Array]:
 
 
 @functools.partial(jax.jit, static_argnames="log")
-def _prepare(matrix: Array, weights: Array, log: bool) -> Problem:
-    valid = jnp.all(jnp.stack(list(_rules(matrix, weights, log).values())))
+def _prepare(matrix: Array, weights: Array, valid: Array, log: bool) -> Problem:
     problem = Problem.of(None, weights, 0.0, valid, jnp.arange(matrix.shape[1]))
-    stored = (Stored.of if log else Stored.of_plain)(matrix.T, problem.units.weights)
+    weights, size = problem.units.weights, block_rows(*matrix.shape)
+
+    # A large matrix is transposed far faster in blocks that fit the cache.
+    def add_block(index: Array, whole: Stored) -> Stored:
+        rows, row_weights = block((matrix, weights), index, size)
+        part = (Stored.of if log else Stored.of_plain)(rows.T, row_weights)
+        return jax.tree.map(
+            lambda a, b: lax.dynamic_update_slice_in_dim(a, b, index * size, axis=-1), whole, part
+        )
+
+    blank = Stored(jnp.zeros(matrix.shape[::-1]), weights, weights)
+    stored = lax.fori_loop(0, len(matrix) // size, add_block, blank)
     return problem.replace(units=problem.units.replace(matrix=stored))

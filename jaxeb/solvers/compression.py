@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core.blocks import first_true
+from jaxeb.core.blocks import block_rows, first_true, sum_blocks
 from jaxeb.core.pytree import Array, take
 from jaxeb.solvers.units import Units
 
@@ -56,13 +56,15 @@ def stand_ins(units: Units, cells: Array, size: int) -> Units:
     first, members = bounds[:-1], jnp.diff(bounds)
     location, width = units.location[first], units.width[first]
 
-    # Moments about a member are exact when all members are equal, and free of the units.
-    x = (units.location - location[cells]) / width[cells]
-    y = units.width / width[cells] - 1
-    powers = jnp.stack([jnp.ones_like(x), x, x**2, x**3, y, y**2, y**3, x * y], axis=1)
-    sums = jax.ops.segment_sum(
-        units.weights[:, None] * powers, cells, size, indices_are_sorted=True
-    ).T
+    def sum_powers(part: tuple[Array, ...]) -> Array:
+        locations, widths, weights, cell = part
+        # Moments about a member are exact when all members are equal, and free of the units.
+        x, y = (locations - location[cell]) / width[cell], widths / width[cell] - 1
+        powers = jnp.stack([jnp.ones_like(x), x, x**2, x**3, y, y**2, y**3, x * y], axis=1)
+        return jax.ops.segment_sum(weights[:, None] * powers, cell, size, indices_are_sorted=True)
+
+    columns = units.location, units.width, units.weights, cells
+    sums = sum_blocks(sum_powers, columns, block_rows(len(cells), 1), units.used).T
     moments = sums / jnp.where(sums[0] > 0, sums[0], 1.0)
     x_nodes, x_upper = _two_points(*moments[1:4])
     y_nodes, y_upper = _two_points(*moments[4:7])

@@ -118,7 +118,7 @@ def _improve(
 def _solve_compressed(units: Units, grid: Any, limits: Limits, sizes: list[int]) -> Search:
     rows = length(units.weights)
     if is_traced(units):
-        budget = min(rows, max(TRACED_ROWS, TRACED_ROWS_PER_SLOT * sizes[-1]))
+        budget = min(rows, max(TRACED_ROWS, min(rows // 8, TRACED_ROWS_PER_SLOT * sizes[-1])))
         units, cells, coarsened = _coarsen_to_fit(units, budget)
         few = with_small_matrix(stand_ins(units, cells, budget), grid)
         fitted = _correct(_start(few, grid, sizes), units, few, limits, sizes)

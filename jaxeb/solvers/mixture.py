@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
 
+from jaxeb.core.blocks import on_cpu
 from jaxeb.core.checks import as_count, valid_weights
 from jaxeb.core.pytree import Array, Pytree, Tree, is_traced
 from jaxeb.solvers import kiefer_wolfowitz
@@ -64,9 +66,14 @@ def maximise(problem: Problem, options: Options, compress: bool = False) -> Solu
     """The maximum likelihood mixture. It is NaN if the input is invalid or no round could run."""
     limits = Limits(problem.tolerance, options.max_steps)
     sizes = kiefer_wolfowitz.working_set_sizes(problem.units, problem.grid, options.max_atoms)
-    search = kiefer_wolfowitz.solve(
-        problem.units, problem.grid, options.method, limits, sizes, compress
-    )
+
+    def solve(units: Units, grid: Any, limits: Limits) -> Any:
+        return kiefer_wolfowitz.solve(units, grid, options.method, limits, sizes, compress)
+
+    if is_traced(problem) and on_cpu():
+        # In lockstep every fit waits for the slowest and falls out of cache, so a loop is faster.
+        solve = sequential_vmap(solve)
+    search = solve(problem.units, problem.grid, limits)
     return _report(problem.replace(units=None, grid=None), search, limits, sizes[-1])
 
 
