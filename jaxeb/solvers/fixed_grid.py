@@ -131,7 +131,7 @@ class GridSearch(Pytree):
             self.progress.distance(),
             limits.max_steps - self.progress.steps,
             # A working set that is about to be replaced is not worth the last digits.
-            jnp.maximum(1e-7 * self.progress.distance() ** 1.5, COMPLEMENTARITY),
+            jnp.maximum(1e-9 * self.progress.distance(), COMPLEMENTARITY),
         )
         masses = (solved[-1] * lump).at[chosen].set(solved[:-1] / cost[chosen])
         active = jnp.zeros(points, bool).at[chosen].set(solved[:-1] > 0)

@@ -20,7 +20,8 @@ from jaxeb.solvers.gram import gram
 MAX_STEPS = 100
 COMPLEMENTARITY = 1e-16
 FEASIBILITY = 1e5  # times the complementarity
-STALENESS = 0.2
+BOLD_STEPS = 22
+STALENESS = 0.2  # the relative change in any unit's scale that renews the Gram matrix
 RIDGE = 1e-14  # duplicate atoms make the Newton matrix singular
 
 
@@ -91,7 +92,8 @@ def interior_point(
         change, _, fall = newton(
             centring - size * guess.masses * guess.slack, weights - size * guess.duals * guess_g
         )
-        size = 1 / jnp.maximum(fall / 0.995, 1.0)
+        # Steps almost to the boundary can cycle, so a solve that drags on takes shorter ones.
+        size = 1 / jnp.maximum(fall / jnp.where(state.steps < BOLD_STEPS, 0.995, 0.8), 1.0)
         moved = jax.tree.map(lambda value, delta: value + size * delta, point, change)
         g = density(moved.masses)
         infeasibility = abs(likelihood @ (weights / g) + moved.slack - 1).max()
