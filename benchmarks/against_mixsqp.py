@@ -32,7 +32,7 @@ def mixsqp(rscript: str, x: np.ndarray, se: np.ndarray) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[200, 10_000, 100_000])
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=7)
     parser.add_argument("--rscript", default="Rscript")
     options = parser.parse_args()
     print_header(
