@@ -7,10 +7,22 @@ from jaxeb.data.binomial import BinomialData
 from jaxeb.data.normal import NormalData
 from jaxeb.data.poisson import PoissonData
 from jaxeb.distributions.discrete import Discrete
+from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.posterior import Posterior
+from jaxeb.estimators.james_stein import james_stein
 from jaxeb.estimators.mixture import solve_mixture
+from jaxeb.estimators.normal.criteria import (
+    marginal_log_likelihood,
+    mgs,
+    realised_loss,
+    true_risk,
+    wpe,
+)
+from jaxeb.estimators.normal.estimators import ebml, ebmm, oracle, sure
 from jaxeb.estimators.npmle import npmle
 from jaxeb.results.fit import Fit, MixtureFit
+from jaxeb.results.normal_fit import NormalFit
+from jaxeb.results.rule import Rule
 from jaxeb.solvers.convergence import Convergence, Status
 
 __version__ = "0.1.0"
@@ -23,11 +35,24 @@ __all__ = [
     "Fit",
     "JaxebWarning",
     "MixtureFit",
+    "Normal",
     "NormalData",
+    "NormalFit",
     "PoissonData",
     "Posterior",
+    "Rule",
     "Status",
     "datasets",
+    "ebml",
+    "ebmm",
+    "james_stein",
+    "marginal_log_likelihood",
+    "mgs",
     "npmle",
+    "oracle",
+    "realised_loss",
     "solve_mixture",
+    "sure",
+    "true_risk",
+    "wpe",
 ]

@@ -1,6 +1,6 @@
 """Size buckets, which spare compilations, and row blocks, which bound memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -25,6 +25,11 @@ def bucket(size: int, smallest: int = 64) -> int:
     return max(smallest, 1 << (size - 1).bit_length())
 
 
+def padded_size(size: int, *inputs: Any) -> int:
+    """The bucket for an eager call. A traced one is compiled for its own shapes anyway."""
+    return size if is_traced(inputs) else bucket(size)
+
+
 def pad(tree: Tree, size: int, value: float | None = None) -> Tree:
     """Lengthen the first axis to `size`, with `value` or else with copies of the last row."""
 
@@ -40,29 +45,49 @@ def pad(tree: Tree, size: int, value: float | None = None) -> Tree:
     return jax.tree.map(pad_leaf, tree)
 
 
+def stack_columns(columns: Sequence[Array], rows: int, size: int) -> Array:
+    """One matrix with a row for each column of `rows` values, padded to `size` with NaN."""
+    if is_traced(columns) or (not on_cpu() and any(namespace(c) is jnp for c in columns)):
+        matrix = jnp.stack([jnp.broadcast_to(column, rows) for column in columns])
+        return jnp.pad(matrix, ((0, 0), (0, size - rows)), constant_values=jnp.nan)
+    # XLA reads host memory in place if it is aligned to 64 bytes.
+    memory = np.empty(len(columns) * size + 8)
+    matrix = memory[-memory.ctypes.data % 64 // 8 :][: len(columns) * size].reshape(-1, size)
+    for index, column in enumerate(columns):
+        matrix[index, :rows] = column
+    matrix[:, rows:] = np.nan
+    return matrix
+
+
 def block_rows(rows: int, entries_per_row: int) -> int:
     """Rows per block: on a CPU, few enough to stay in cache."""
     entries = 2**15 if on_cpu() else 2**25
     return min(rows, bucket(max(1, entries // entries_per_row + 1), smallest=16) // 2)
 
 
-def block(tree: Tree, index: Array, size: int) -> Tree:
-    """The `index`-th run of `size` rows."""
-    return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, index * size, size), tree)
+def block(tree: Tree, index: Array, size: int, axis: int = 0) -> Tree:
+    """The `index`-th run of `size` rows. Single numbers pass through."""
+
+    def cut(leaf: Array) -> Array:
+        return lax.dynamic_slice_in_dim(leaf, index * size, size, axis) if np.ndim(leaf) else leaf
+
+    return jax.tree.map(cut, tree)
 
 
-def sum_blocks(function: Callable[[Tree], Any], tree: Tree, size: int, used: Array) -> Any:
+def sum_blocks(
+    function: Callable[[Tree], Any], tree: Tree, size: int, used: Array, axis: int = 0
+) -> Any:
     """Add up `function` over the blocks of `size` rows that cover the first `used` rows."""
-    if length(tree) <= size:
+    if jax.tree.leaves(tree)[0].shape[axis] <= size:
         return function(tree)
     function = jax.jit(function)  # traced once, for the shapes and the loop alike
-    shapes = jax.eval_shape(function, block(tree, 0, size))
-    return lax.fori_loop(
-        0,
-        (used + size - 1) // size,
-        lambda index, total: jax.tree.map(jnp.add, total, function(block(tree, index, size))),
-        jax.tree.map(jnp.zeros_like, shapes),
-    )
+    shapes = jax.eval_shape(function, block(tree, 0, size, axis))
+
+    def add_block(index: Array, total: Any) -> Any:
+        return jax.tree.map(jnp.add, total, function(block(tree, index, size, axis)))
+
+    blocks = (used + size - 1) // size
+    return lax.fori_loop(0, blocks, add_block, jax.tree.map(jnp.zeros_like, shapes))
 
 
 def map_rows(function: Callable[[Tree], Any], tree: Tree, entries_per_row: int) -> Any:

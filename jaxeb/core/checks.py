@@ -98,6 +98,14 @@ def as_floats(name: str, values: Any, copy: bool = True) -> Array:
         raise ValueError(f"{name} must be numbers: {error}") from None
 
 
+def as_number(name: str, value: Any) -> Array:
+    number = as_floats(name, value)
+    if number.shape != () or not (is_traced(number) or np.isfinite(np.asarray(number))):
+        found = f"shape {number.shape}" if number.ndim else value
+        raise ValueError(f"{name} must be one finite number; got {found}")
+    return number
+
+
 def as_columns(columns: Mapping[str, Any]) -> dict[str, Array]:
     """One value per unit from each argument, with single numbers repeated for every unit."""
     arrays = {name: as_floats(name, values) for name, values in columns.items()}

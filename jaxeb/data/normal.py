@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxeb.core.checks import enforce, namespace
 from jaxeb.core.pytree import Array
-from jaxeb.data.base import Data
+from jaxeb.data.base import Data, require_data
 
 
 class NormalData(Data):
@@ -65,3 +65,12 @@ class NormalData(Data):
         few = jnp.sort(self.estimate[:: max(1, len(self) // 32)])
         centre = few[len(few) // 2]
         return self.replace(estimate=self.estimate - centre), centre
+
+
+def require_normal(data: Any, user: str) -> None:
+    require_data(data)
+    # A subclass with a likelihood of its own is not normal.
+    if type(data).log_prob is not NormalData.log_prob:
+        raise TypeError(
+            f"{user} needs eb.NormalData; got {type(data).__name__}. eb.npmle takes any family"
+        )

@@ -9,11 +9,12 @@ import numpy as np
 from jaxeb.core.blocks import bucket, pad
 from jaxeb.core.checks import as_columns, as_count, as_floats, as_weights, enforce
 from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.base import Data
+from jaxeb.distributions.base import Distribution, as_key, as_levels, safe_sqrt
 
 
-class Discrete(Pytree):
+class Discrete(Distribution):
     """Probability `weights` on `atoms`. The constructor scales the weights to sum to 1."""
 
     atoms: Array
@@ -39,8 +40,7 @@ class Discrete(Pytree):
         variance = jnp.vecdot(
             self.weights, ((self.atoms - self.mean[..., None]) / unit[..., None]) ** 2
         )
-        # The square root has no slope at zero, where a point mass puts it.
-        return unit * jnp.sqrt(jnp.where(variance == 0, 1.0, variance)) * (variance != 0)
+        return unit * safe_sqrt(variance)
 
     @in_float64
     def cdf(self, value: Any) -> Array:
@@ -77,8 +77,18 @@ class Discrete(Pytree):
         """Independent draws. `key` is a JAX random key or an integer seed."""
         return self.quantile(jax.random.uniform(as_key(key), (as_count("draws", draws),)))
 
+    def check(self, data: Data) -> None:
+        low, high = data.support
+        rule = f"atoms must lie in [{low:g}, {high:g}] for {type(data).__name__}"
+        enforce({rule: ~((self.atoms < low) | (self.atoms > high))})
+
+    def split(self) -> tuple["Discrete", None]:
+        return self.compact(), None
+
+    def is_nan(self) -> Array:
+        return jnp.isnan(self.weights[0])
+
     def condition(self, unit: Data) -> "Discrete":
-        """Bayes' rule for one unit. A missing unit keeps the prior; an invalid one gets NaN."""
         missing = unit.missing()
         log_likelihood = jnp.where(missing, 0.0, jax.vmap(unit.log_kernel)(self.atoms))
         log_likelihood = jnp.where(self.weights > 0, log_likelihood, -jnp.inf)
@@ -104,23 +114,3 @@ class Discrete(Pytree):
         atoms = f"{count:,} atom{'' if count == 1 else 's'}"
         with jax.ensure_compile_time_eval():
             return f"Discrete({atoms}, mean {self.mean:.4g}, sd {self.sd:.4g})"
-
-
-def as_levels(level: Any) -> Array:
-    level = as_floats("level", level)
-    if not is_traced(level):
-        values = np.asarray(level)
-        outside = values[~((values >= 0) & (values <= 1))]
-        if outside.size:
-            raise ValueError(f"level must lie between 0 and 1; got {outside[0]}")
-    return level
-
-
-def as_key(key: Any) -> Array:
-    if isinstance(key, int | np.integer):
-        return jax.random.key(key)
-    if not isinstance(key, jax.Array | np.ndarray):
-        raise TypeError(
-            f"key must be a JAX random key or an integer seed; got {type(key).__name__}"
-        )
-    return key

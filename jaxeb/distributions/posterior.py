@@ -8,32 +8,31 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import bucket, head, map_rows, pad
-from jaxeb.core.checks import as_count, as_floats, enforce, namespace, warn
+from jaxeb.core.blocks import head, map_rows, pad, padded_size
+from jaxeb.core.checks import as_count, as_floats, namespace, warn
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data, require_data
-from jaxeb.distributions.discrete import Discrete, as_key, as_levels
+from jaxeb.distributions.base import Distribution, as_key, as_levels
 
 # Of one unit's posterior, that unit's own argument, and an argument that all units share.
-Summary = Callable[[Discrete, Any, Any], Array]
+Summary = Callable[[Any, Any, Any], Array]
 
 
 class Posterior(Pytree):
     """Each unit's exact posterior under `prior`. Units lie along the last axis of every result."""
 
-    prior: Discrete
+    prior: Distribution
     data: Data
 
     def __post_init__(self) -> None:
         require_data(self.data)
-        if not isinstance(self.prior, Discrete):
+        if not isinstance(self.prior, Distribution):
             raise TypeError(
-                f"prior must be a Discrete, such as fit.prior; got {type(self.prior).__name__}"
+                "prior must be a Discrete or a Normal, such as fit.prior; "
+                f"got {type(self.prior).__name__}"
             )
-        low, high = self.data.support
-        rule = f"atoms must lie in [{low:g}, {high:g}] for {type(self.data).__name__}"
-        enforce({rule: ~((self.prior.atoms < low) | (self.prior.atoms > high))})
+        self.prior.check(self.data)
 
     @property
     def mean(self) -> Array:
@@ -57,7 +56,7 @@ class Posterior(Pytree):
         return self._summarise(_cdf, each=per_unit)
 
     def quantile(self, level: Any) -> Array:
-        """The smallest atom at which the cdf reaches `level`. Several levels give one row each."""
+        """The smallest value at which the cdf reaches `level`. Several levels give one row each."""
         return self._summarise(_quantile, shared=as_levels(level))
 
     def lfsr(self) -> Array:
@@ -73,10 +72,9 @@ class Posterior(Pytree):
     def _summarise(self, summary: Summary, each: Any = None, shared: Any = None) -> Array:
         require_data(self.data)
         units = len(self.data)
-        rows = (self.data, each)
-        if not is_traced(self, each, shared):
-            rows = pad(rows, bucket(units))
-        values, impossible = _map(summary, self.prior.compact(), rows, shared)
+        common, own = self.prior.split()
+        rows = pad((self.data, own, each), padded_size(units, self, each, shared))
+        values, impossible = _map(summary, common, rows, shared)
         if not is_traced(impossible) and np.asarray(impossible).any():
             named = np.flatnonzero(np.asarray(impossible)[:units])
             warn("the posterior is NaN for units that are impossible under the prior", named)
@@ -87,35 +85,38 @@ class Posterior(Pytree):
 
 
 @functools.partial(jax.jit, static_argnames="summary")
-def _map(summary: Summary, prior: Discrete, rows: tuple[Data, Any], shared: Any) -> Array:
-    def one_unit(row: tuple[Data, Any]) -> tuple[Array, Array]:
-        posterior = prior.condition(row[0])
-        return summary(posterior, row[1], shared), jnp.isnan(posterior.weights[0])
+def _map(summary: Summary, common: Any, rows: tuple[Data, Any, Any], shared: Any) -> Array:
+    def one_unit(row: tuple[Data, Any, Any]) -> tuple[Array, Array]:
+        unit, own, argument = row
+        prior = common or own
+        posterior = prior.condition(unit)
+        return summary(posterior, argument, shared), posterior.is_nan() & ~prior.is_nan()
 
-    values, impossible = map_rows(one_unit, rows, len(prior.atoms))
-    return jnp.moveaxis(values, 0, -1), impossible & jnp.isfinite(prior.weights[0])
+    entries = max((leaf.size for leaf in jax.tree.leaves(common)), default=1)
+    values, impossible = map_rows(one_unit, rows, entries)
+    return jnp.moveaxis(values, 0, -1), impossible
 
 
-def _mean(posterior: Discrete, *_: None) -> Array:
+def _mean(posterior: Any, *_: None) -> Array:
     return posterior.mean
 
 
-def _sd(posterior: Discrete, *_: None) -> Array:
+def _sd(posterior: Any, *_: None) -> Array:
     return posterior.sd
 
 
-def _lfsr(posterior: Discrete, *_: None) -> Array:
+def _lfsr(posterior: Any, *_: None) -> Array:
     return posterior.lfsr()
 
 
-def _cdf(posterior: Discrete, value: Array, _: None) -> Array:
+def _cdf(posterior: Any, value: Array, _: None) -> Array:
     return posterior.cdf(value)
 
 
-def _quantile(posterior: Discrete, _: None, level: Array) -> Array:
+def _quantile(posterior: Any, _: None, level: Array) -> Array:
     return posterior.quantile(level)
 
 
-def _sample(posterior: Discrete, index: Array, shared: tuple[Array, Array]) -> Array:
+def _sample(posterior: Any, index: Array, shared: tuple[Array, Array]) -> Array:
     key, slots = shared
     return posterior.sample(jax.random.fold_in(key, index), len(slots))

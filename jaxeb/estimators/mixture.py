@@ -13,9 +13,10 @@ from jaxeb.core.blocks import block, block_rows, bucket, pad
 from jaxeb.core.checks import as_floats, as_weights, enforce, row_labels
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
+from jaxeb.core.transforms import without_derivatives
 from jaxeb.results.fit import MixtureFit
 from jaxeb.solvers.matrix import Stored
-from jaxeb.solvers.mixture import Options, Problem, maximise, without_derivatives
+from jaxeb.solvers.mixture import Options, Problem, maximise
 
 SMALLEST_LIKELIHOOD = 1e-300
 

@@ -8,24 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import bucket, head, map_rows, pad
-from jaxeb.core.checks import (
-    as_count,
-    as_floats,
-    as_weights,
-    enforce,
-    valid_weights,
-    warn,
-)
+from jaxeb.core.checks import as_count, as_floats, as_weights, enforce, valid_weights
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced, select, take
+from jaxeb.core.transforms import without_derivatives
 from jaxeb.data.base import Data, require_data
 from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.posterior import Posterior
+from jaxeb.estimators.review import review_units
 from jaxeb.results.fit import Fit
 from jaxeb.solvers.convergence import Status
-from jaxeb.solvers.mixture import Options, Problem, Solution, maximise, without_derivatives
+from jaxeb.solvers.mixture import Options, Problem, Solution, maximise
 
-FEW_UNITS = 5
 MAX_GRID = 1_000_000
 
 
@@ -61,7 +55,7 @@ def npmle(
 @in_float64
 def _fit(data: Data, grid: Any, weights: Array, options: Options) -> Fit:
     data, grid, weights = without_derivatives((data, grid, weights))
-    _review_units(data, weights)
+    review_units(data, weights)
     size = bucket(len(data))
     points, count = (None, grid) if isinstance(grid, int) else (grid, None)
     problem, atoms, centre = _prepare(pad(data, size), pad(weights, size, 0.0), points, count)
@@ -73,7 +67,7 @@ def _fit(data: Data, grid: Any, weights: Array, options: Options) -> Fit:
             held = int(np.count_nonzero(np.asarray(prior.weights)))
             prior = jax.tree.map(lambda leaf: head(leaf, held), prior)
     estimate = Posterior.unchecked(prior=prior, data=data).mean
-    return Fit(data, prior, estimate, solution.log_likelihood, solution.convergence)
+    return Fit(data, estimate, prior, solution.log_likelihood, solution.convergence)
 
 
 def _checked_grid(grid: Any, data: Data) -> Any:
@@ -132,29 +126,6 @@ def _prior(solution: Solution, grid: Array | None, centre: Array) -> Discrete:
         weights = jnp.zeros_like(grid).at[jnp.argsort(grid)].set(solution.masses)
         return Discrete.unchecked(atoms=grid, weights=weights)
     return Discrete.unchecked(atoms=solution.atoms + centre, weights=solution.masses)
-
-
-def _review_units(data: Data, weights: Array) -> None:
-    missing = data.missing()
-    if is_traced(missing, weights):
-        return
-    missing, weights = np.asarray(missing), np.asarray(weights)
-    used = ~missing & (weights > 0)
-    if not used.any():
-        raise ValueError("no observations: every unit is missing or has weight 0")
-    if missing.any():
-        rows = np.flatnonzero(missing)
-        warn(
-            f"no information in {len(rows):,} of {len(missing):,} units, which are left out of "
-            "the fit and get the prior as their posterior",
-            rows,
-        )
-    count = np.count_nonzero(used)
-    if count < FEW_UNITS and weights[used].sum() < FEW_UNITS:
-        units = "one unit" if count == 1 else f"so few units ({count})"
-        warn(f"{units} cannot inform a prior, so the posteriors are far too certain")
-    if caveat := data.caveat(used):
-        warn(caveat)
 
 
 def _review_solution(solution: Solution, data: Data, weights: Array, grid: Array | None) -> None:

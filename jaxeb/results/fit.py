@@ -1,25 +1,20 @@
 """A fitted prior together with its data."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data
-from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.posterior import Posterior
+from jaxeb.results.table import Result
 from jaxeb.solvers.convergence import Convergence
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-
-class Fit(Pytree):
+class Fit(Result):
     """A prior estimated from `data`. `estimate` holds the posterior means, in the input's order."""
 
-    data: Data
-    prior: Discrete
-    estimate: Array
+    prior: Any
     log_likelihood: Array
     convergence: Convergence
 
@@ -35,28 +30,14 @@ class Fit(Pytree):
         )
 
     def summaries(self) -> dict[str, Array]:
-        """The result columns of every table of this fit."""
         return {"posterior_mean": self.estimate, "posterior_sd": self.posterior().sd}
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per unit, under the input's labels: the data, then the posterior mean and sd."""
-        import pandas as pd
-
-        if is_traced(self):
-            raise TypeError("to_frame() needs concrete values: call it outside jit and vmap")
-        inputs = {name: getattr(self.data, name) for name in self.data.field_names()}
-        columns = {name: np.array(values) for name, values in (inputs | self.summaries()).items()}
-        return pd.DataFrame(columns, index=self.data.labels)
-
-    def __repr__(self) -> str:
-        if is_traced(self) or np.ndim(self.log_likelihood):
-            return f"Fit({self.data!r}, traced or batched)"
-        return (
-            f"Fit to {self.data!r}\n"
-            f"  prior           {self.prior!r}\n"
-            f"  log-likelihood  {float(self.log_likelihood):,.4f}\n"
-            f"  solver          {self.convergence}"
-        )
+    def _lines(self) -> dict[str, str]:
+        return {
+            "prior": repr(self.prior),
+            "log-likelihood": f"{float(self.log_likelihood):,.4f}",
+            "solver": str(self.convergence),
+        }
 
 
 class MixtureFit(Pytree):

@@ -32,7 +32,8 @@ def gap_tolerance(total_weight: Array) -> Array:
 
 
 class Convergence(Pytree):
-    """`gap` bounds, in nats, how much any other prior could add to the log-likelihood."""
+    """`gap` is in nats. For a mixture, it bounds what any other prior could add to the
+    log-likelihood. For a normal prior, it is what the last step was predicted to gain."""
 
     converged: Array
     gap: Array

@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import sequential_vmap
 
-from jaxeb.core.blocks import on_cpu
 from jaxeb.core.checks import as_count, valid_weights
-from jaxeb.core.pytree import Array, Pytree, Tree, is_traced
+from jaxeb.core.pytree import Array, Pytree
+from jaxeb.core.transforms import one_at_a_time
 from jaxeb.solvers import kiefer_wolfowitz
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
 from jaxeb.solvers.progress import Limits
@@ -70,10 +69,7 @@ def maximise(problem: Problem, options: Options, compress: bool = False) -> Solu
     def solve(units: Units, grid: Any, limits: Limits) -> Any:
         return kiefer_wolfowitz.solve(units, grid, options.method, limits, sizes, compress)
 
-    if is_traced(problem) and on_cpu():
-        # In lockstep every fit waits for the slowest and falls out of cache, so a loop is faster.
-        solve = sequential_vmap(solve)
-    search = solve(problem.units, problem.grid, limits)
+    search = one_at_a_time(solve, problem.units, problem.grid, limits)
     return _report(problem.replace(units=None, grid=None), search, limits, sizes[-1])
 
 
@@ -96,21 +92,3 @@ def _report(problem: Problem, search: Any, limits: Limits, largest_set: Array) -
     convergence = Convergence(converged, gap, progress.steps, status)
     masses = search.masses / search.masses.sum() * poison
     return Solution(search.atoms, masses, log_likelihood * poison, convergence)
-
-
-def without_derivatives(tree: Tree) -> Tree:
-    """Make differentiation raise: derivatives of the solver's steps are not those of its answer."""
-    return jax.tree.map(lambda leaf: _no_derivative(leaf) if is_traced(leaf) else leaf, tree)
-
-
-@jax.custom_jvp
-def _no_derivative(array: Array) -> Array:
-    return array
-
-
-@_no_derivative.defjvp
-def _refuse(primals: Any, tangents: Any) -> Any:
-    raise NotImplementedError(
-        "a fitted mixture cannot be differentiated with respect to its inputs; to hold it fixed, "
-        "fit to jax.lax.stop_gradient(data) and differentiate fit.posterior(data)"
-    )

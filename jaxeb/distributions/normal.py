@@ -1,0 +1,104 @@
+"""The normal distribution: a conjugate prior for normal data, and the posterior under it."""
+
+from typing import Any, Never
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtr, ndtri
+
+from jaxeb.core.checks import as_columns, as_count, as_floats, enforce
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, is_traced
+from jaxeb.data.base import Data
+from jaxeb.data.normal import NormalData, require_normal
+from jaxeb.distributions.base import Distribution, as_key, as_levels, safe_sqrt
+
+
+class Normal(Distribution):
+    """N(`mean`, `var`), as two numbers or as one pair per unit. Give either `sd` or `var`.
+
+    A variance of 0 is a point mass. Units lie along the last axis of every result.
+    """
+
+    mean: Array
+    var: Array
+
+    def __init__(self, mean: Any, *unnamed: Never, sd: Any = None, var: Any = None) -> None:
+        if unnamed or (sd is None) == (var is None):
+            raise TypeError("give the mean, and then exactly one of sd= and var=, by name")
+        name, spread = ("sd", sd) if var is None else ("var", var)
+        single = np.ndim(mean) == np.ndim(spread) == 0
+        mean, spread = as_columns({"mean": mean, name: spread}).values()
+        enforce(
+            {
+                "mean must be finite": abs(mean) < np.inf,
+                f"{name} must be finite and at least 0": (spread >= 0) & (spread < np.inf),
+            }
+        )
+        var = spread * abs(spread) if var is None else spread
+        vars(self).update(mean=mean[0] if single else mean, var=var[0] if single else var)
+
+    @property
+    @in_float64
+    def sd(self) -> Array:
+        return safe_sqrt(self.var)
+
+    @in_float64
+    def cdf(self, value: Any) -> Array:
+        """P(theta <= value)."""
+        return self._below(as_floats("value", value) - self.mean)
+
+    @in_float64
+    def quantile(self, level: Any) -> Array:
+        """The value at which the cdf reaches `level`. Several levels give one row each."""
+        z = ndtri(as_levels(level))
+        z = z.reshape(z.shape + (1,) * np.ndim(self.mean))
+        return self.mean + self.sd * jnp.where((self.var == 0) & jnp.isinf(z), 0.0, z)
+
+    @in_float64
+    def lfsr(self) -> Array:
+        """The local false sign rate: the smaller of P(theta <= 0) and P(theta >= 0)."""
+        return self._below(-abs(self.mean))
+
+    @in_float64
+    def sample(self, key: Any, draws: int) -> Array:
+        """Independent draws. `key` is a JAX random key or an integer seed."""
+        shape = (as_count("draws", draws), *np.shape(self.mean))
+        return self.mean + self.sd * jax.random.normal(as_key(key), shape)
+
+    def check(self, data: Data) -> None:
+        require_normal(data, "a Normal prior")
+        if np.shape(self.mean) not in ((), (len(data),)):
+            raise ValueError(
+                f"the prior has shape {np.shape(self.mean)}, but there are {len(data):,} units"
+            )
+
+    def split(self) -> tuple["Normal | None", "Normal | None"]:
+        return (None, self) if np.ndim(self.mean) else (self, None)
+
+    def is_nan(self) -> Array:
+        return jnp.isnan(self.mean + self.var)
+
+    def condition(self, unit: NormalData) -> "Normal":
+        missing = unit.missing()
+        estimate = jnp.where(missing, self.mean, unit.estimate)
+        noise = jnp.where(missing, 1.0, unit.se) ** 2
+        shrunk = jnp.where(missing, 1.0, noise / (noise + self.var))
+        kept = self.var / (noise + self.var)
+        # Starting from the nearer end keeps every digit, and makes a point mass exact.
+        error = estimate - self.mean
+        mean = jnp.where(shrunk > 0.5, self.mean + kept * error, estimate - shrunk * error)
+        poison = jnp.where(unit.valid() & (self.var >= 0), 1.0, jnp.nan)
+        return self.replace(mean=mean * poison, var=self.var * shrunk * poison)
+
+    def _below(self, distance: Array) -> Array:
+        """P(theta - mean <= distance)."""
+        point = self.var == 0
+        smooth = ndtr(distance / jnp.sqrt(jnp.where(point, 1.0, self.var)))
+        return jnp.where(point & ~jnp.isnan(distance), distance >= 0, smooth)
+
+    def __repr__(self) -> str:
+        if is_traced(self) or np.ndim(self.mean):
+            return f"Normal(shape {np.shape(self.mean)})"
+        return f"Normal(mean {float(self.mean):.4g}, sd {float(self.var) ** 0.5:.4g})"

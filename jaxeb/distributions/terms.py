@@ -1,0 +1,97 @@
+"""The covariates on which a normal prior's mean and variance depend."""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from jaxeb.core.arithmetic import weighted_sum
+from jaxeb.core.checks import as_floats, enforce, namespace, row_labels, shared_labels
+from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.data.base import Data
+from jaxeb.distributions.normal import Normal
+
+# The column names of a data frame, or None for an array.
+Names = tuple[str, ...] | None
+
+
+class Terms(Pytree):
+    """One array of units for each term. `base` is one number if the units share it."""
+
+    base: Array
+    variance: tuple[Array, ...]
+    mean: tuple[Array, ...]
+
+    @classmethod
+    def checked(
+        cls, data: Data, variance_terms: Any, base_variance: Any, mean_terms: Any
+    ) -> "Terms":
+        given = {
+            "variance_terms": variance_terms,
+            "base_variance": base_variance,
+            "mean_terms": mean_terms,
+        }
+        shared_labels({"the data": data.labels} | {k: row_labels(v) for k, v in given.items()})
+        base = as_floats("base_variance", base_variance, copy=False)
+        if base.shape not in ((), (len(data),)):
+            raise ValueError(
+                f"base_variance must be one number or one for each of the {len(data):,} units, "
+                f"but has shape {base.shape}"
+            )
+        variance, mean = (
+            _columns(name, given[name], len(data)) for name in ("variance_terms", "mean_terms")
+        )
+        terms = cls(base, variance, mean)
+        rules = terms.rules()
+        if not all(map(_holds_or_is_traced, rules.values())):
+            missing = data.missing()  # such a unit may lack its terms too
+            enforce({rule: holds | missing for rule, holds in rules.items()})
+        return terms
+
+    def rules(self) -> dict[str, Array]:
+        def is_variance(values: Array) -> Array:
+            return (values >= 0) & (values < np.inf)
+
+        def label(name: str, columns: tuple[Array, ...], index: int) -> str:
+            return name if len(columns) == 1 else f"column {index} of {name}"
+
+        rules = {"base_variance must be finite and not negative": is_variance(self.base)}
+        for index, column in enumerate(self.variance):
+            name = label("variance_terms", self.variance, index)
+            rules[f"{name} must be finite and not negative"] = is_variance(column)
+        for index, column in enumerate(self.mean):
+            rules[f"{label('mean_terms', self.mean, index)} must be finite"] = abs(column) < np.inf
+        return rules
+
+    def valid(self) -> Array:
+        return functools.reduce(operator.and_, self.rules().values())
+
+    def prior(self, mu: Array, coef: Array, components: Array) -> Normal:
+        """Each unit's prior, which is NaN where its terms are not valid."""
+        mean = mu + weighted_sum(coef, self.mean)
+        var = weighted_sum(components, (self.base, *self.variance))
+        valid = self.valid()
+        poison = namespace(valid).where(valid, 1.0, np.nan)
+        return Normal.unchecked(mean=mean * poison, var=var * poison)
+
+
+def column_names(values: Any) -> Names:
+    columns = getattr(values, "columns", None)
+    return None if columns is None else tuple(map(str, columns))
+
+
+def _holds_or_is_traced(holds: Array) -> bool:
+    return is_traced(holds) or bool(np.asarray(holds).all())
+
+
+def _columns(name: str, values: Any, units: int) -> tuple[Array, ...]:
+    if values is None:
+        return ()
+    matrix = as_floats(name, values, copy=False)
+    if matrix.ndim not in (1, 2) or len(matrix) != units:
+        raise ValueError(
+            f"{name} must have one row for each of the {units:,} units and one column for each "
+            f"term, but has shape {matrix.shape}"
+        )
+    return (matrix,) if matrix.ndim == 1 else tuple(matrix.T)

@@ -1,0 +1,1 @@
+"""Normal priors whose mean and variance follow covariates (Ghoreishi and Mostafavinia, 2015)."""

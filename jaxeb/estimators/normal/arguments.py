@@ -1,0 +1,76 @@
+"""Checks on hyperparameters, and on values given for each unit."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxeb.core.checks import (
+    as_columns,
+    as_floats,
+    as_number,
+    enforce,
+    namespace,
+    row_labels,
+    shared_labels,
+)
+from jaxeb.core.pytree import Array, is_traced
+from jaxeb.data.base import Data
+from jaxeb.distributions.terms import Terms
+
+
+def as_unit_values(name: str, values: Any, data: Data) -> Array:
+    shared_labels({"the data": data.labels, name: row_labels(values)})
+    values = as_columns({"the data": np.empty(len(data)), name: values})[name]
+    enforce({f"{name} must be finite": (abs(values) < np.inf) | data.missing()})
+    return values
+
+
+def as_delta(delta: Any, terms: Terms) -> Array:
+    """One value for each variance term. A single number applies to all."""
+    count, delta = len(terms.variance), as_floats("delta", delta)
+    if not is_traced(delta) and np.isposinf(np.asarray(delta)).any():
+        raise ValueError(
+            "delta must be finite. To evaluate a fit whose lam is 0, pass "
+            "components=fit.components; to fit without a base, make a term the base_variance"
+        )
+    if count == 0 and not is_traced(delta) and np.asarray(delta).any():
+        raise ValueError("delta multiplies variance_terms, and none were given")
+    if delta.ndim == 0:
+        _require_non_negative("delta", delta)
+        return namespace(delta).full(count, delta)
+    return _require_non_negative("delta", _as_vector("delta", delta, count, "variance_terms"))
+
+
+def as_hyperparameters(
+    terms: Terms, mu: Any, coef: Any, lam: Any, delta: Any, components: Any
+) -> tuple[Array, Array, Array]:
+    """mu, coef and the components."""
+    coef = _as_vector("coef", () if coef is None else coef, len(terms.mean), "mean_terms")
+    if (lam is None) == (components is None) or not (delta is None or components is None):
+        raise ValueError("give either lam (with delta, if there are variance_terms) or components")
+    if components is None:
+        lam = _require_non_negative("lam", as_number("lam", lam))
+        delta = as_delta(() if delta is None else delta, terms)
+        components = namespace(lam * delta).append(lam, lam * delta)
+    else:
+        count, terms_name = 1 + len(terms.variance), "base_variance and variance_terms"
+        components = _as_vector("components", components, count, terms_name)
+    return as_number("mu", mu), coef, _require_non_negative("components", components)
+
+
+def _as_vector(name: str, values: Any, count: int, terms_name: str) -> Array:
+    values = as_floats(name, values)
+    if values.ndim > 1 or values.size != count:
+        raise ValueError(
+            f"{name} must have one value for each column of {terms_name}, which is {count}; "
+            f"got {values.size if values.ndim < 2 else values.shape}"
+        )
+    if not is_traced(values) and not np.isfinite(np.asarray(values)).all():
+        raise ValueError(f"{name} must be finite; got {values}")
+    return values.reshape(count)
+
+
+def _require_non_negative(name: str, values: Array) -> Array:
+    if not is_traced(values) and not (np.asarray(values) >= 0).all():
+        raise ValueError(f"{name} must be at least 0; got {values}")
+    return values

@@ -1,0 +1,175 @@
+"""Risks and likelihoods at given hyperparameters, as pure, differentiable functions."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.blocks import pad, padded_size
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array
+from jaxeb.data.normal import NormalData, require_normal
+from jaxeb.distributions.normal import Normal
+from jaxeb.distributions.terms import Terms
+from jaxeb.estimators.normal.arguments import as_hyperparameters, as_unit_values
+from jaxeb.estimators.normal.objectives import is_weighted, log_density, risk_change, shrinkage
+
+
+def mgs(
+    data: NormalData,
+    mu: Any,
+    lam: Any = None,
+    delta: Any = None,
+    variance_terms: Any = None,
+    base_variance: Any = 1.0,
+    mean_terms: Any = None,
+    coef: Any = None,
+    loss: str = "weighted",
+    *,
+    components: Any = None,
+) -> Array:
+    """Stein's unbiased estimate of the posterior means' risk, which `sure` minimises.
+
+    The model and `loss` are as for `sure`. `components`, which is (lam, lam * delta), may replace
+    `lam` and `delta`, and must where delta is infinite. Units without information are left out.
+    """
+    require_normal(data, "mgs")
+    terms = Terms.checked(data, variance_terms, base_variance, mean_terms)
+    point = as_hyperparameters(terms, mu, coef, lam, delta, components)
+    return _evaluate(risk_estimate, data, terms, point, is_weighted(loss))
+
+
+def marginal_log_likelihood(
+    data: NormalData,
+    mu: Any,
+    lam: Any = None,
+    delta: Any = None,
+    variance_terms: Any = None,
+    base_variance: Any = 1.0,
+    mean_terms: Any = None,
+    coef: Any = None,
+    *,
+    components: Any = None,
+) -> Array:
+    """The log density of the estimates, which `ebml` maximises. Arguments are as for `mgs`."""
+    require_normal(data, "marginal_log_likelihood")
+    terms = Terms.checked(data, variance_terms, base_variance, mean_terms)
+    point = as_hyperparameters(terms, mu, coef, lam, delta, components)
+    return _evaluate(log_likelihood, data, terms, point)
+
+
+def true_risk(
+    data: NormalData,
+    truth: Any,
+    mu: Any,
+    lam: Any = None,
+    delta: Any = None,
+    variance_terms: Any = None,
+    base_variance: Any = 1.0,
+    mean_terms: Any = None,
+    coef: Any = None,
+    loss: str = "weighted",
+    *,
+    components: Any = None,
+) -> Array:
+    """The expected loss, over repeated noise around `truth`, of which `mgs` is an estimate."""
+    require_normal(data, "true_risk")
+    terms = Terms.checked(data, variance_terms, base_variance, mean_terms)
+    point = as_hyperparameters(terms, mu, coef, lam, delta, components)
+    at_truth = _with_estimates(data, as_unit_values("truth", truth, data))
+    return _evaluate(_expected_loss, at_truth, terms, point, is_weighted(loss))
+
+
+@in_float64
+def realised_loss(data: NormalData, truth: Any, estimate: Any, loss: str = "weighted") -> Array:
+    """The mean squared error of `estimate`, weighted by precision unless `loss="unweighted"`."""
+    require_normal(data, "realised_loss")
+    error = as_unit_values("estimate", estimate, data) - as_unit_values("truth", truth, data)
+    return _mean_square(_padded(_with_estimates(data, error)), is_weighted(loss), False)
+
+
+@in_float64
+def wpe(data: NormalData, estimate: Any) -> Array:
+    """The paper's weighted prediction error: the mean of ((x - estimate) / se)².
+
+    It is 0 for no shrinkage at all, so it must never choose a model.
+    """
+    require_normal(data, "wpe")
+    error = as_unit_values("estimate", estimate, data) - data.estimate
+    return _mean_square(_padded(_with_estimates(data, error)), False, True)
+
+
+def risk_estimate(data: NormalData, prior: Normal, weighted: bool) -> Array:
+    residual, noise, spread = _parts(data, prior)
+    return average(data, noise + risk_change(residual, noise, spread), weighted)
+
+
+def log_likelihood(data: NormalData, prior: Normal) -> Array:
+    return _weights(data, False) @ log_density(*_parts(data, prior))
+
+
+def average(data: NormalData, values: Array, weighted: bool) -> Array:
+    weights = _weights(data, weighted)
+    return weights @ jnp.where(data.missing(), 0.0, values) / (weights @ jnp.ones_like(weights))
+
+
+def _expected_loss(at_truth: NormalData, prior: Normal, weighted: bool) -> Array:
+    bias, noise, spread = _parts(at_truth, prior)
+    shrunk = shrinkage(noise, spread)
+    return average(at_truth, (shrunk * bias) ** 2 + noise * (1 - shrunk) ** 2, weighted)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _mean_square(errors: NormalData, weighted: bool, standardised: bool) -> Array:
+    error, noise, _ = _parts(errors, Normal.unchecked(mean=0.0, var=0.0))
+    return average(errors, error**2 / (noise if standardised else 1.0), weighted)
+
+
+def _parts(data: NormalData, prior: Normal) -> tuple[Array, Array, Array]:
+    """Residual, noise and spread, with harmless values, and so gradients, for missing units."""
+    missing = data.missing()
+    return (
+        jnp.where(missing, 0.0, data.estimate - prior.mean),
+        jnp.where(missing, 1.0, data.se) ** 2,
+        jnp.where(missing, 0.0, prior.var),
+    )
+
+
+def _weights(data: NormalData, weighted: bool) -> Array:
+    missing = data.missing()
+    weights = ~missing / jnp.where(missing | (not weighted), 1.0, data.se) ** 2
+    return weights * jnp.where(data.valid(), 1.0, jnp.nan)
+
+
+def _with_estimates(data: NormalData, values: Array) -> NormalData:
+    """`values` in place of the estimates. A NaN among them is invalid, and not a missing unit."""
+    xp = np if isinstance(values + data.se + data.estimate, np.ndarray) else jnp
+    values = xp.where(xp.isnan(values), np.inf, values)
+    return data.replace(estimate=xp.where(data.missing(), np.nan, values))
+
+
+def _padded(rows: Any, *others: Any) -> Any:
+    size = padded_size(len(jax.tree.leaves(rows)[0]), rows, others)
+    return jax.tree.map(lambda leaf: pad(leaf, size, np.nan) if np.ndim(leaf) else leaf, rows)
+
+
+@in_float64
+def _evaluate(
+    criterion: Callable[..., Array], data: NormalData, terms: Terms, point: Any, *options: bool
+) -> Array:
+    return _at_point(criterion, options, *_padded((data, terms), point), point)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _at_point(
+    criterion: Callable[..., Array], options: Any, data: NormalData, terms: Terms, point: Any
+) -> Array:
+    missing = data.missing()
+    terms = jax.tree.map(lambda column: jnp.where(missing, 0.0, column), terms)
+    mu, coef, components = point
+    sound = ((components >= 0) & (components < jnp.inf)).all()
+    prior = terms.prior(mu, coef, components)
+    return criterion(data, prior, *options) * jnp.where(sound, 1.0, jnp.nan)

@@ -1,0 +1,150 @@
+"""SURE, marginal likelihood, moments and the oracle: one model, and four objectives."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxeb.core.checks import as_number, warn
+from jaxeb.core.pytree import Array, is_traced
+from jaxeb.data.normal import NormalData, require_normal
+from jaxeb.distributions.terms import Terms, column_names
+from jaxeb.estimators.normal import objectives
+from jaxeb.estimators.normal.arguments import as_delta, as_unit_values
+from jaxeb.estimators.normal.fitting import Model, fit_model
+from jaxeb.estimators.review import review_units
+from jaxeb.results.normal_fit import NormalFit
+from jaxeb.solvers.convergence import Status
+from jaxeb.solvers.variance.profile import Objective
+
+
+def sure(
+    data: NormalData,
+    variance_terms: Any = None,
+    base_variance: Any = 1.0,
+    mean_terms: Any = None,
+    mu: Any = None,
+    delta: Any = None,
+    loss: str = "weighted",
+) -> NormalFit:
+    """Fit the normal prior whose posterior means have the least estimated risk.
+
+    A unit's prior has mean `mu + mean_terms @ coef` and variance
+    `lam * (base_variance + variance_terms @ delta)`, with lam and delta at least 0.
+
+    Args:
+        data: Normal observations.
+        variance_terms: A column, or a matrix of units by terms, with no negative value.
+        base_variance: One number, or one per unit.
+        mean_terms: A column, or a matrix of units by covariates, with no constant column.
+        mu: A value fixes it.
+        delta: A value fixes it: one number for all terms, or one for each.
+        loss: "weighted" weights squared errors by precision, which gives the MGS of Ghoreishi and
+            Mostafavinia. "unweighted" gives the SURE of Xie, Kou and Brown.
+    """
+    terms = (variance_terms, base_variance, mean_terms)
+    return _fit("sure", objectives.RiskEstimate, data, terms, mu, delta, loss)
+
+
+def ebml(
+    data: NormalData,
+    variance_terms: Any = None,
+    base_variance: Any = 1.0,
+    mean_terms: Any = None,
+    mu: Any = None,
+    delta: Any = None,
+    loss: str = "weighted",
+    *,
+    restricted: bool = False,
+) -> NormalFit:
+    """Fit `sure`'s model by marginal likelihood or, if `restricted`, by REML.
+
+    `loss` only chooses the risk estimate that `fit.risk` reports.
+    """
+    kind = objectives.RestrictedLikelihood if restricted else objectives.Likelihood
+    return _fit("ebml", kind, data, (variance_terms, base_variance, mean_terms), mu, delta, loss)
+
+
+def ebmm(
+    data: NormalData,
+    variance_terms: Any = None,
+    base_variance: Any = 1.0,
+    mean_terms: Any = None,
+    mu: Any = None,
+    delta: Any = None,
+    loss: str = "weighted",
+) -> NormalFit:
+    """Fit `sure`'s model by the method of moments.
+
+    The components are the non-negative regression of (x - mean)² - se² on the terms, and the mean
+    is weighted by the inverse of the marginal variances. `loss` is as for `ebml`.
+    """
+    terms = (variance_terms, base_variance, mean_terms)
+    return _fit("ebmm", objectives.Moments, data, terms, mu, delta, loss)
+
+
+def oracle(
+    data: NormalData,
+    truth: Any,
+    variance_terms: Any = None,
+    base_variance: Any = 1.0,
+    mean_terms: Any = None,
+    mu: Any = None,
+    delta: Any = None,
+    loss: str = "weighted",
+) -> NormalFit:
+    """The member of `sure`'s model with the least loss against `truth`, which `fit.risk` holds."""
+    require_normal(data, "oracle")
+    terms, truth = (variance_terms, base_variance, mean_terms), as_unit_values("truth", truth, data)
+    return _fit("oracle", objectives.RealisedLoss, data, terms, mu, delta, loss, truth)
+
+
+def _fit(
+    name: str,
+    kind: type[Objective],
+    data: NormalData,
+    given: tuple[Any, Any, Any],
+    mu: Any,
+    delta: Any,
+    loss: str,
+    truth: Array | None = None,
+) -> NormalFit:
+    require_normal(data, name)
+    weighted, terms = objectives.is_weighted(loss), Terms.checked(data, *given)
+    mu = None if mu is None else as_number("mu", mu)
+    delta = None if delta is None else as_delta(delta, terms)
+    review_units(data, parameters=len(terms.mean) + (len(terms.variance) if delta is None else 0))
+    fit, collinear = fit_model(kind, Model(data, terms, truth, mu, delta), weighted)
+    names = {"variance_terms": column_names(given[0]), "mean_terms": column_names(given[2])}
+    fit = fit.replace(data=data, _names=names)
+    if not is_traced(fit.convergence) and not np.asarray(fit.convergence.converged):
+        _explain_failure(fit, np.asarray(collinear), names, free_mu=mu is None)
+    return fit
+
+
+def _explain_failure(fit: NormalFit, collinear: Array, names: Any, free_mu: bool) -> None:
+    def label(argument: str, index: int) -> str:
+        return f"column {repr(names[argument][index]) if names[argument] else index} of {argument}"
+
+    units, coefficients = np.count_nonzero(~np.asarray(fit.data.missing())), len(fit.coef) + free_mu
+    variance, mean = np.split(collinear, [len(collinear) - len(fit.coef)])
+    if max(len(variance), coefficients) > units:
+        raise ValueError(
+            f"too few units ({units}) for {coefficients} mean and {len(variance)} variance "
+            "parameters: the terms are collinear"
+        )
+    if variance[0]:
+        raise ValueError("base_variance is 0 for every unit, so lam would multiply nothing")
+    if variance.any():
+        raise ValueError(
+            f"{label('variance_terms', variance.argmax() - 1)} is collinear with base_variance and "
+            "the columns before it, so delta is not identified; drop it, or fix delta"
+        )
+    if mean.any():
+        others = "the intercept mu and " if free_mu else ""
+        raise ValueError(
+            f"{label('mean_terms', mean.argmax())} is collinear with {others}the columns before "
+            "it, so coef is not identified; drop it"
+        )
+    if np.asarray(fit.convergence.status) == Status.BAD_INPUT:
+        raise ValueError(f"REML needs more units than mean parameters ({coefficients})")
+    warn(f"the fit did not converge: {fit.convergence}")

@@ -1,0 +1,104 @@
+"""From the user's units to ones in which the solver keeps its digits, and back."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from jaxeb.core.arithmetic import gram, weighted_sum
+from jaxeb.core.pytree import Array
+from jaxeb.data.normal import NormalData
+from jaxeb.distributions.terms import Terms
+from jaxeb.solvers.small import invert
+from jaxeb.solvers.variance.profile import Objective
+
+# The share of a term's sum of squares that the earlier terms must leave unexplained.
+INDEPENDENT_MEAN, INDEPENDENT_VARIANCE, ROUNDED_AWAY = 1e-14, 1e-12, 1e-28
+
+
+class StandardForm(NamedTuple):
+    """`units` have a response of scale 1, orthogonal mean terms, and zeros where data are missing.
+
+    (mu, *coef) is `offset + solver's coef @ to_mean`, and the components are the solver's
+    `@ to_components`.
+    """
+
+    units: Objective
+    centre: Array
+    scale: Array
+    to_mean: Array
+    to_components: Array
+    collinear_mean: Array
+
+    def mean(self, coef: Array) -> Array:
+        return (coef @ self.to_mean).at[0].add(self.centre)
+
+
+def standardise(
+    data: NormalData, terms: Terms, mu: Array | None, delta: Array | None
+) -> StandardForm:
+    counted = ~data.missing()
+    ones = counted.astype(float)
+
+    def kept(values: Array, otherwise: float = 0.0) -> Array:
+        return jnp.where(counted, values, otherwise)
+
+    # Measuring from one of the units takes off a large offset exactly.
+    best = jnp.argmin(kept(data.se, jnp.inf))
+    centre = data.estimate[best] if mu is None else mu
+    response = kept(data.estimate - centre)
+    scale = jnp.sqrt(ones @ response**2 / (ones @ ones) + data.se[best] ** 2)
+    noise = kept(data.se / scale, 1.0) ** 2
+
+    origins = [column[best] if mu is None else 0.0 for column in terms.mean]
+    to_mean = jnp.eye(1 + len(origins)).at[1:, 0].set(-jnp.array(origins))
+    columns = jnp.stack([ones, *(kept(c - o) for c, o in zip(terms.mean, origins, strict=True))])
+    free = slice(0 if mu is None else 1, None)
+    basis, to_mean = _orthogonalise(columns[free], to_mean[free], ones / noise)
+    left = basis[len(basis) - len(origins) :] ** 2 @ ones
+    smallest = INDEPENDENT_MEAN * columns[1:] ** 2 @ ones
+    smallest += ROUNDED_AWAY * jnp.array(origins) ** 2 * (ones @ ones)
+
+    variance = [terms.base, *terms.variance]
+    to_components = jnp.eye(len(variance))
+    if delta is not None:
+        to_components = jnp.append(1.0, delta)[None]
+        variance = [weighted_sum(to_components[0], variance)]
+
+    used = jnp.max(counted * jnp.arange(1, len(ones) + 1, dtype=jnp.int32))
+    variance_terms = jnp.stack([kept(column) for column in variance])
+    units = Objective(response / scale, noise, ones, basis, variance_terms, used)
+    return StandardForm(
+        units, centre, scale, scale * to_mean, scale**2 * to_components, ~(left > smallest)
+    )
+
+
+def collinear_variance(units: Objective) -> Array:
+    """Which variance terms the earlier ones explain."""
+    sizes = units.variance_terms @ units.weights
+
+    def products(block: Objective) -> Array:
+        # One unit with huge terms would otherwise make them all look alike.
+        terms = block.variance_terms / jnp.where(sizes > 0, sizes, 1.0)[:, None]
+        total = sum(terms)
+        terms /= jnp.where(total > 0, total, 1.0)
+        return gram(terms, terms, block.weights)
+
+    matrix = units.total(products)
+    return ~(invert(matrix)[1] > INDEPENDENT_VARIANCE * jnp.diag(matrix))
+
+
+def _orthogonalise(columns: Array, companions: Array, weights: Array) -> tuple[Array, Array]:
+    """Weighted Gram-Schmidt on the rows of `columns`, with the same steps on `companions`.
+
+    Under precision weights, it keeps the normal equations sound when a few units dominate them.
+    """
+
+    def remove(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        products = state[0] @ (weights * state[0][index])
+        shares = jnp.where(jnp.arange(len(columns)) > index, products / products[index], 0.0)
+        return tuple(rows - shares[:, None] * rows[index] for rows in state)
+
+    if len(columns) <= 1:
+        return columns, companions
+    return lax.fori_loop(0, len(columns) - 1, remove, (columns, companions))

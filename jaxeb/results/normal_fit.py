@@ -1,0 +1,124 @@
+"""A fitted normal prior, whose mean and variance may follow covariates."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxeb.core.checks import namespace
+from jaxeb.core.pytree import Array, is_traced
+from jaxeb.data.base import Data
+from jaxeb.distributions.posterior import Posterior
+from jaxeb.distributions.terms import Names, Terms, column_names
+from jaxeb.results.fit import Fit
+
+
+class NormalFit(Fit):
+    """The prior has mean `mu + mean_terms @ coef`, and its variance is `components`, which is
+    (lam, lam * delta), applied to `base_variance` and the variance terms.
+
+    `covariance` is that of (mu, *coef, *components): 0 for what was fixed, and NaN for a component
+    on its bound. `base_variance` is NaN if each unit had its own.
+    """
+
+    mu: Array
+    coef: Array
+    components: Array
+    delta: Array
+    covariance: Array
+    risk: Array
+    on_boundary: Array
+    base_variance: Array
+
+    @property
+    def lam(self) -> Array:
+        return self.components[..., 0][()]
+
+    @property
+    def mu_se(self) -> Array:
+        return self._standard_errors()[..., 0][()]
+
+    @property
+    def coef_se(self) -> Array:
+        return self._standard_errors()[..., 1 : 1 + self.coef.shape[-1]]
+
+    @property
+    def components_se(self) -> Array:
+        return self._standard_errors()[..., 1 + self.coef.shape[-1] :]
+
+    @property
+    def lam_se(self) -> Array:
+        return self.components_se[..., 0][()]
+
+    @property
+    def delta_se(self) -> Array:
+        xp, first = namespace(self.delta), 1 + self.coef.shape[-1]
+        delta = xp.where(xp.isfinite(self.delta), self.delta, np.nan)
+        own = self.components_se[..., 1:] ** 2
+        with_lam = self.covariance[..., first, first + 1 :]
+        variance = own - 2 * delta * with_lam + (delta * self.lam_se[..., None]) ** 2
+        # For a fixed delta the terms cancel, up to rounding.
+        variance = xp.where(variance < 1e-14 * own, 0.0, variance)
+        return xp.sqrt(variance) / self.components[..., :1]
+
+    def posterior(
+        self,
+        new_data: Data | None = None,
+        variance_terms: Any = None,
+        base_variance: Any = None,
+        mean_terms: Any = None,
+    ) -> Posterior:
+        """The exact posterior under the fitted prior. New units need the terms that it used."""
+        given = {"variance_terms": variance_terms, "mean_terms": mean_terms}
+        if new_data is None:
+            if any(values is not None for values in (*given.values(), base_variance)):
+                raise ValueError("terms describe new units, so they need new_data")
+            return super().posterior()
+        posterior = super().posterior(new_data)
+        for argument, values in given.items():
+            fitted, new = self.term_names(argument), column_names(values)
+            if fitted and new and fitted != new:
+                raise ValueError(f"{argument} must have the columns {fitted}; got {new}")
+        if base_variance is None:
+            base_variance = self.base_variance
+            if not is_traced(base_variance) and np.isnan(np.asarray(base_variance)):
+                raise ValueError("the fit had a base_variance for each unit; new units need theirs")
+        terms = Terms.checked(new_data, variance_terms, base_variance, mean_terms)
+        for argument, fitted_values, columns in (
+            ("variance_terms", self.delta, terms.variance),
+            ("mean_terms", self.coef, terms.mean),
+        ):
+            if len(columns) != len(fitted_values):
+                raise ValueError(
+                    f"the fit had {len(fitted_values)} column(s) of {argument}, so new units need "
+                    f"as many in {argument}=; got {len(columns)}"
+                )
+        return posterior.replace(prior=terms.prior(self.mu, self.coef, self.components))
+
+    def term_names(self, argument: str) -> Names:
+        """The columns of "mean_terms" or "variance_terms", if that was a data frame."""
+        return vars(self).get("_names", {}).get(argument)
+
+    def _standard_errors(self) -> Array:
+        xp = namespace(self.covariance)
+        return xp.sqrt(xp.diagonal(self.covariance, axis1=-2, axis2=-1))
+
+    def _lines(self) -> dict[str, str]:
+        def line(value: Array, se: Array) -> str:
+            return f"{float(value):.6g}" + (f" (se {float(se):.3g})" if se > 0 else "")
+
+        def term_lines(name: str, argument: str, values: Array, errors: Array) -> dict[str, str]:
+            labels = self.term_names(argument) or range(len(values))
+            rows = zip(labels, values, errors, strict=True)
+            return {f"{name}[{label}]": line(value, se) for label, value, se in rows}
+
+        lines = {"mu": line(self.mu, self.mu_se)}
+        lines |= term_lines("coef", "mean_terms", self.coef, self.coef_se)
+        lines["lam"] = line(self.lam, self.lam_se)
+        lines |= term_lines("delta", "variance_terms", self.delta, self.delta_se)
+        if np.isinf(np.asarray(self.delta)).any():
+            components, errors = self.components[1:], self.components_se[1:]
+            lines |= term_lines("lam*delta", "variance_terms", components, errors)
+        if self.on_boundary:
+            lines["boundary"] = "the optimum lies on a bound"
+        lines["risk"] = f"{float(self.risk):.6g}"
+        return lines | {label: text for label, text in super()._lines().items() if label != "prior"}

@@ -1,0 +1,1 @@
+"""Global minimisation over variance components, with a linear mean profiled out."""

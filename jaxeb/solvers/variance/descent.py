@@ -1,0 +1,116 @@
+"""From a start to a checked local minimum: jaxopt's projected gradient, then Newton's method."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxeb.core.pytree import Array
+from jaxeb.solvers.small import bounded_step, lifted
+from jaxeb.solvers.variance.profile import Expansion, Objective, expand
+
+MAX_STEPS = 500
+# Relative sizes of a step: one that Newton's method may take, and one that ends the descent.
+NEWTON_SIZE, FINAL_SIZE = 1e-2, 1e-5
+ROUNDING = 1e-14
+
+
+class Minimum(NamedTuple):
+    """`gap` is what the last step was predicted to gain. If `unbounded`, the objective had
+    stopped changing while the components still grew."""
+
+    components: Array
+    value: Array
+    gap: Array
+    steps: Array
+    converged: Array
+    unbounded: Array
+
+
+def relative_size(step: Array, components: Array, floor: Array) -> Array:
+    """A bound on the relative change in any unit's variance. See `Box` for `floor`."""
+    return (abs(step) / (components + floor)).sum(axis=-1)
+
+
+def descend(objective: Objective, start: Array, floor: Array) -> Minimum:
+    def advance(state: Minimum) -> Minimum:
+        components = state.components
+        local = expand(objective, components)
+        metric, convex = _metric(local, components)
+        step = bounded_step(metric, local.gradient, components)
+        gap = abs(local.gradient @ step + step @ metric @ step / 2)
+        size = relative_size(step, components, floor)
+        newton, flat = convex & (size < NEWTON_SIZE), gap <= ROUNDING * local.magnitude
+        moved = lax.cond(
+            newton | flat,
+            lambda: components + newton * step,
+            lambda: _projected_gradient(objective, components, local, metric, gap),
+        )
+        converged = flat | (newton & (size < FINAL_SIZE))
+        unbounded = flat & (step > NEWTON_SIZE * (components + floor)).any()
+        return Minimum(
+            moved, local.value - gap * newton, gap, state.steps + 1, converged, unbounded
+        )
+
+    def unfinished(state: Minimum) -> Array:
+        return ~state.converged & (state.steps < MAX_STEPS) & ~jnp.isnan(state.gap)
+
+    return lax.while_loop(unfinished, advance, Minimum(start, jnp.inf, jnp.inf, 0, False, False))
+
+
+def _metric(local: Expansion, components: Array) -> tuple[Array, Array]:
+    """The Hessian if it is convex in the free components, and else the information."""
+    # A component that is pressed against its bound may have any curvature.
+    pressed = components * jnp.diag(local.information) < NEWTON_SIZE * local.gradient
+    apart = local.information * jnp.eye(len(components))
+    hessian = jnp.where(pressed | pressed[:, None], apart, local.hessian)
+    convex = jnp.isfinite(jnp.linalg.cholesky(hessian)).all()
+    return jnp.where(convex, hessian, local.information), convex
+
+
+def _projected_gradient(
+    objective: Objective, start: Array, local: Expansion, metric: Array, gap: Array
+) -> Array:
+    """One step with a line search, in coordinates where the curvature and the gain are 1.
+
+    jaxopt's step sizes and tolerances are absolute, so they are safe in no other units.
+    """
+    metric = lifted(metric) / gap
+    root = jnp.linalg.cholesky(metric)
+    inverse_root = solve_triangular(root, jnp.eye(len(start)), lower=True)
+
+    def components_at(point: Array) -> Array:
+        return jnp.maximum(start + point @ inverse_root, 0.0)
+
+    def value_and_gradient(point: Array) -> tuple[Array, Array]:
+        there = expand(objective, components_at(point))
+        # The line search would accept a NaN.
+        value = jnp.where(jnp.isnan(there.value), jnp.inf, there.value - local.value)
+        return value / gap, inverse_root @ there.gradient / gap
+
+    def project(point: Array, _: None) -> Array:
+        return bounded_step(metric, -root @ point, start) @ root
+
+    # Acceleration would step outside the bounds.
+    solver = _jaxopt().ProjectedGradient(
+        value_and_gradient,
+        project,
+        value_and_grad=True,
+        acceleration=False,
+        implicit_diff=False,
+        maxls=40,
+    )
+    origin = jnp.zeros_like(start)
+    # A full step would fail the test of sufficient decrease about half of the time.
+    state = solver.init_state(origin)._replace(stepsize=jnp.asarray(0.95))
+    return components_at(solver.update(origin, state).params)
+
+
+def _jaxopt() -> Any:
+    """Imported on first use, because it takes a third as long to load as JAX does."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="JAXopt is no longer maintained")
+        import jaxopt
+    return jaxopt
