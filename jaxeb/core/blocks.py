@@ -45,11 +45,11 @@ def pad(tree: Tree, size: int, value: float | None = None) -> Tree:
     return jax.tree.map(pad_leaf, tree)
 
 
-def stack_columns(columns: Sequence[Array], rows: int, size: int) -> Array:
-    """One matrix with a row for each column of `rows` values, padded to `size` with NaN."""
+def stack_columns(columns: Sequence[Array], size: int) -> Array:
+    """One matrix, which crosses to the device faster than its rows, padded to `size` with NaN."""
+    rows = len(columns[0])
     if is_traced(columns) or (not on_cpu() and any(namespace(c) is jnp for c in columns)):
-        matrix = jnp.stack([jnp.broadcast_to(column, rows) for column in columns])
-        return jnp.pad(matrix, ((0, 0), (0, size - rows)), constant_values=jnp.nan)
+        return jnp.pad(jnp.stack(columns), ((0, 0), (0, size - rows)), constant_values=jnp.nan)
     # XLA reads host memory in place if it is aligned to 64 bytes.
     memory = np.empty(len(columns) * size + 8)
     matrix = memory[-memory.ctypes.data % 64 // 8 :][: len(columns) * size].reshape(-1, size)
@@ -65,29 +65,23 @@ def block_rows(rows: int, entries_per_row: int) -> int:
     return min(rows, bucket(max(1, entries // entries_per_row + 1), smallest=16) // 2)
 
 
-def block(tree: Tree, index: Array, size: int, axis: int = 0) -> Tree:
-    """The `index`-th run of `size` rows. Single numbers pass through."""
-
-    def cut(leaf: Array) -> Array:
-        return lax.dynamic_slice_in_dim(leaf, index * size, size, axis) if np.ndim(leaf) else leaf
-
-    return jax.tree.map(cut, tree)
+def block(tree: Tree, index: Array, size: int) -> Tree:
+    """The `index`-th run of `size` rows."""
+    return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, index * size, size), tree)
 
 
-def sum_blocks(
-    function: Callable[[Tree], Any], tree: Tree, size: int, used: Array, axis: int = 0
-) -> Any:
+def sum_blocks(function: Callable[[Tree], Any], tree: Tree, size: int, used: Array) -> Any:
     """Add up `function` over the blocks of `size` rows that cover the first `used` rows."""
-    if jax.tree.leaves(tree)[0].shape[axis] <= size:
+    if length(tree) <= size:
         return function(tree)
     function = jax.jit(function)  # traced once, for the shapes and the loop alike
-    shapes = jax.eval_shape(function, block(tree, 0, size, axis))
-
-    def add_block(index: Array, total: Any) -> Any:
-        return jax.tree.map(jnp.add, total, function(block(tree, index, size, axis)))
-
-    blocks = (used + size - 1) // size
-    return lax.fori_loop(0, blocks, add_block, jax.tree.map(jnp.zeros_like, shapes))
+    shapes = jax.eval_shape(function, block(tree, 0, size))
+    return lax.fori_loop(
+        0,
+        (used + size - 1) // size,
+        lambda index, total: jax.tree.map(jnp.add, total, function(block(tree, index, size))),
+        jax.tree.map(jnp.zeros_like, shapes),
+    )
 
 
 def map_rows(function: Callable[[Tree], Any], tree: Tree, entries_per_row: int) -> Any:
@@ -106,11 +100,15 @@ def first_true(mask: Array, size: int) -> tuple[Array, Array]:
     return jnp.where(positions < 0, positions[0], positions), positions >= 0
 
 
-def head(array: Array, size: int) -> Array:
-    """The first `size` entries of the last axis: the inverse of padding."""
-    if array.shape[-1] == size:
-        return array
-    if is_traced(array) or not on_cpu():
-        return array[..., :size]
+def head(tree: Tree, size: int) -> Tree:
+    """The first `size` entries of the last axis of every array: the inverse of padding."""
+    leaves = jax.tree.leaves(tree)
+    if all(leaf.shape[-1:] in ((), (size,)) for leaf in leaves):
+        return tree
     # JAX would compile a slice for every new size.
-    return jax.device_put(np.asarray(array)[..., :size])
+    by_host = isinstance(leaves[0], jax.Array) and not is_traced(leaves) and on_cpu()
+
+    def cut(leaf: Array) -> Array:
+        return (np.asarray(leaf) if by_host else leaf)[..., :size] if leaf.ndim else leaf
+
+    return jax.device_put(jax.tree.map(cut, tree)) if by_host else jax.tree.map(cut, tree)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.arithmetic import weighted_sum
 from jaxeb.core.checks import as_floats, enforce, namespace, row_labels, shared_labels
 from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.core.sums import weighted_sum
 from jaxeb.data.base import Data
 from jaxeb.distributions.normal import Normal
 

@@ -65,7 +65,7 @@ def _fit(data: Data, grid: Any, weights: Array, options: Options) -> Fit:
         _review_solution(solution, data, weights, atoms)
         if grid is None:
             held = int(np.count_nonzero(np.asarray(prior.weights)))
-            prior = jax.tree.map(lambda leaf: head(leaf, held), prior)
+            prior = head(prior, held)
     estimate = Posterior.unchecked(prior=prior, data=data).mean
     return Fit(data, estimate, prior, solution.log_likelihood, solution.convergence)
 

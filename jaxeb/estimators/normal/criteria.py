@@ -11,6 +11,7 @@ import numpy as np
 from jaxeb.core.blocks import pad, padded_size
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
+from jaxeb.core.sums import sums
 from jaxeb.data.normal import NormalData, require_normal
 from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.terms import Terms
@@ -108,12 +109,12 @@ def risk_estimate(data: NormalData, prior: Normal, weighted: bool) -> Array:
 
 
 def log_likelihood(data: NormalData, prior: Normal) -> Array:
-    return _weights(data, False) @ log_density(*_parts(data, prior))
+    return sums((_weights(data, False) * log_density(*_parts(data, prior)),))[0]
 
 
 def average(data: NormalData, values: Array, weighted: bool) -> Array:
     weights = _weights(data, weighted)
-    return weights @ jnp.where(data.missing(), 0.0, values) / (weights @ jnp.ones_like(weights))
+    return jnp.divide(*sums((weights * jnp.where(data.missing(), 0.0, values),), (weights,)))
 
 
 def _expected_loss(at_truth: NormalData, prior: Normal, weighted: bool) -> Array:

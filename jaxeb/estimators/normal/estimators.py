@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core.blocks import head
 from jaxeb.core.checks import as_number, warn
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.normal import NormalData, require_normal
@@ -115,7 +116,8 @@ def _fit(
     review_units(data, parameters=len(terms.mean) + (len(terms.variance) if delta is None else 0))
     fit, collinear = fit_model(kind, Model(data, terms, truth, mu, delta), weighted)
     names = {"variance_terms": column_names(given[0]), "mean_terms": column_names(given[2])}
-    fit = fit.replace(data=data, _names=names)
+    estimate, prior = head((fit.estimate, fit.prior), len(data))
+    fit = fit.replace(data=data, estimate=estimate, prior=prior, _names=names)
     if not is_traced(fit.convergence) and not np.asarray(fit.convergence.converged):
         _explain_failure(fit, np.asarray(collinear), names, free_mu=mu is None)
     return fit

@@ -1,6 +1,7 @@
 """The steps that every estimator of a normal prior shares."""
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
 
-from jaxeb.core.blocks import head, padded_size, stack_columns
+from jaxeb.core.blocks import padded_size, stack_columns
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
+from jaxeb.core.sums import sums
 from jaxeb.core.transforms import one_at_a_time, without_derivatives
 from jaxeb.data.normal import NormalData
 from jaxeb.distributions.terms import Terms
@@ -20,7 +22,7 @@ from jaxeb.estimators.normal.standard_form import StandardForm, collinear_varian
 from jaxeb.estimators.normal.uncertainty import covariances
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.solvers.convergence import Convergence, Status
-from jaxeb.solvers.variance.profile import Objective, best_mean, block_size
+from jaxeb.solvers.variance.profile import Objective, best_mean
 from jaxeb.solvers.variance.sample import SMALLEST_SAMPLE
 from jaxeb.solvers.variance.search import global_minimum, match_moments
 
@@ -37,24 +39,16 @@ class Model(NamedTuple):
 
 @in_float64
 def fit_model(kind: type[Objective], model: Model, weighted: bool) -> tuple[NormalFit, Array]:
-    """The fit, without its data, and which of the variance terms and mean terms are collinear."""
+    """The fit, padded and without its data, and which of the variance terms and mean terms are collinear."""
     model = without_derivatives(model)
-    units = len(model.data)
-    size = padded_size(units, model)
-    for step in (SMALLEST_SAMPLE, block_size()):
-        size = size if size <= step else -(-size // step) * step
+    size = padded_size(len(model.data), model)
+    size += -size % SMALLEST_SAMPLE if size > SMALLEST_SAMPLE else 0
     leaves, layout = jax.tree.flatten(model)
     per_unit = tuple(np.ndim(leaf) == 1 and leaf is not model.delta for leaf in leaves)
-    table = stack_columns(
-        [a for a, each in zip(leaves, per_unit, strict=True) if each], units, size
-    )
+    table = stack_columns(list(itertools.compress(leaves, per_unit)), size)
     shared = [leaf for leaf, each in zip(leaves, per_unit, strict=True) if not each]
     solve = functools.partial(_unpack_and_fit, (kind, weighted, layout, per_unit))
-    fit, collinear = one_at_a_time(solve, table, shared)
-    prior = fit.prior
-    if prior.mean.ndim:
-        prior = jax.tree.map(lambda leaf: head(leaf, units), prior)
-    return fit.replace(estimate=head(fit.estimate, units), prior=prior), collinear
+    return one_at_a_time(solve, table, shared)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -124,7 +118,9 @@ def _objective(kind: type[Objective], form: StandardForm, model: Model, weighted
     ones, noise = form.units.weights, form.units.noise
     if issubclass(kind, RiskEstimate):
         # In nats: the divergence between N(estimate, noise) and N(truth, noise).
-        fields["weights"] = ones / (2 * noise if weighted else 2 * (ones @ noise) / (ones @ ones))
+        fields["weights"] = ones / (
+            2 * noise if weighted else 2 * jnp.divide(*sums((ones * noise,), (ones,)))
+        )
     if kind is RealisedLoss:
         estimate = jnp.where(ones > 0, model.data.estimate, 0.0)
         bound = abs(estimate).max() if model.mu is None else jnp.inf

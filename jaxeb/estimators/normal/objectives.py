@@ -8,8 +8,8 @@ import math
 
 import jax.numpy as jnp
 
-from jaxeb.core.arithmetic import log, reciprocal
 from jaxeb.core.pytree import Array
+from jaxeb.core.reciprocal import log, reciprocal
 from jaxeb.solvers.variance.profile import Objective
 
 LOSSES = ("weighted", "unweighted")
@@ -53,7 +53,7 @@ class Moments(Likelihood):
     """The likelihood's mean, with variances from an unweighted regression."""
 
     def information(self, spread: Array) -> Array:
-        return jnp.ones_like(self.noise)
+        return 1.0
 
 
 class RiskEstimate(Objective):
@@ -61,8 +61,7 @@ class RiskEstimate(Objective):
         # Responses have a scale of 1. A far noisier unit would bury the other units' losses under
         # a constant, so it takes an equal form that is 2 * noise larger.
         shrunk = shrinkage(self.noise, spread)
-        noisy = (shrunk * residual) ** 2 + 2 * spread * shrunk
-        return jnp.where(self.noise > 1, noisy, risk_change(residual, self.noise, spread))
+        return shrunk * (shrunk * residual**2 + 2 * jnp.where(self.noise > 1, spread, -self.noise))
 
     def information(self, spread: Array) -> Array:
         return 2 * shrinkage(self.noise, spread) ** 2 * reciprocal(self.noise + spread)
@@ -78,6 +77,8 @@ class RealisedLoss(RiskEstimate):
     error: Array
     lowest_mu: Array
     highest_mu: Array
+
+    even = False
 
     def loss(self, residual: Array, spread: Array) -> Array:
         return (self.error - shrinkage(self.noise, spread) * residual) ** 2

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core.arithmetic import gram, weighted_sum
 from jaxeb.core.pytree import Array
+from jaxeb.core.sums import sums, weighted_sum
 from jaxeb.data.normal import NormalData
 from jaxeb.distributions.terms import Terms
 from jaxeb.solvers.small import invert
@@ -19,8 +19,8 @@ INDEPENDENT_MEAN, INDEPENDENT_VARIANCE, ROUNDED_AWAY = 1e-14, 1e-12, 1e-28
 class StandardForm(NamedTuple):
     """`units` have a response of scale 1, orthogonal mean terms, and zeros where data are missing.
 
-    (mu, *coef) is `offset + solver's coef @ to_mean`, and the components are the solver's
-    `@ to_components`.
+    (mu, *coef) is the solver's `coef @ to_mean`, with `centre` added to mu, and the components
+    are the solver's `@ to_components`.
     """
 
     units: Objective
@@ -47,44 +47,40 @@ def standardise(
     best = jnp.argmin(kept(data.se, jnp.inf))
     centre = data.estimate[best] if mu is None else mu
     response = kept(data.estimate - centre)
-    scale = jnp.sqrt(ones @ response**2 / (ones @ ones) + data.se[best] ** 2)
+    squares, count = sums((response**2,), (ones,))
+    scale = jnp.sqrt(squares / count + data.se[best] ** 2)
     noise = kept(data.se / scale, 1.0) ** 2
 
-    origins = [column[best] if mu is None else 0.0 for column in terms.mean]
-    to_mean = jnp.eye(1 + len(origins)).at[1:, 0].set(-jnp.array(origins))
-    columns = jnp.stack([ones, *(kept(c - o) for c, o in zip(terms.mean, origins, strict=True))])
+    origins = jnp.array([column[best] if mu is None else 0.0 for column in terms.mean])
     free = slice(0 if mu is None else 1, None)
-    basis, to_mean = _orthogonalise(columns[free], to_mean[free], ones / noise)
-    left = basis[len(basis) - len(origins) :] ** 2 @ ones
-    smallest = INDEPENDENT_MEAN * columns[1:] ** 2 @ ones
-    smallest += ROUNDED_AWAY * jnp.array(origins) ** 2 * (ones @ ones)
+    to_mean = jnp.eye(1 + len(origins)).at[1:, 0].set(-origins)[free]
+    basis, collinear = (1.0,)[free], jnp.zeros(0, bool)
+    if terms.mean:
+        columns = kept(jnp.stack(terms.mean) - origins[:, None])
+        basis, to_mean = _orthogonalise(jnp.vstack([ones, columns])[free], to_mean, ones / noise)
+        left = basis**2 @ ones
+        smallest = INDEPENDENT_MEAN * columns**2 @ ones + ROUNDED_AWAY * count * origins**2
+        collinear = ~(left[-len(origins) :] > smallest)
+        sizes = jnp.sqrt(left / count)[:, None]
+        basis, to_mean = basis / sizes, to_mean / sizes
 
-    variance = [terms.base, *terms.variance]
+    variance = [kept(column) if column.ndim else column for column in (terms.base, *terms.variance)]
     to_components = jnp.eye(len(variance))
     if delta is not None:
         to_components = jnp.append(1.0, delta)[None]
         variance = [weighted_sum(to_components[0], variance)]
 
-    used = jnp.max(counted * jnp.arange(1, len(ones) + 1, dtype=jnp.int32))
-    variance_terms = jnp.stack([kept(column) for column in variance])
-    units = Objective(response / scale, noise, ones, basis, variance_terms, used)
-    return StandardForm(
-        units, centre, scale, scale * to_mean, scale**2 * to_components, ~(left > smallest)
-    )
+    units = Objective(response / scale, noise, ones, basis, tuple(variance))
+    return StandardForm(units, centre, scale, scale * to_mean, scale**2 * to_components, collinear)
 
 
 def collinear_variance(units: Objective) -> Array:
     """Which variance terms the earlier ones explain."""
-    sizes = units.variance_terms @ units.weights
-
-    def products(block: Objective) -> Array:
-        # One unit with huge terms would otherwise make them all look alike.
-        terms = block.variance_terms / jnp.where(sizes > 0, sizes, 1.0)[:, None]
-        total = sum(terms)
-        terms /= jnp.where(total > 0, total, 1.0)
-        return gram(terms, terms, block.weights)
-
-    matrix = units.total(products)
+    terms = units.variance_terms
+    (sizes,) = sums((units.weights, terms))
+    # One unit with huge terms would otherwise make them all look alike.
+    total = weighted_sum(jnp.where(sizes > 0, 1 / sizes, 0.0), terms)
+    (matrix,) = sums((units.weights / jnp.where(total > 0, total, 1.0) ** 2, terms, terms))
     return ~(invert(matrix)[1] > INDEPENDENT_VARIANCE * jnp.diag(matrix))
 
 

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from jaxeb.core.arithmetic import gram
 from jaxeb.core.pytree import Array
+from jaxeb.core.sums import sums
 from jaxeb.solvers.small import invert
 from jaxeb.solvers.variance.profile import Objective, restriction
 
@@ -15,23 +15,20 @@ def covariances(objective: Objective, components: Array) -> tuple[Array, Array]:
     Every estimator sets weighted sums of e and of e² - V to zero, whose terms have variances V and
     2V². For the likelihood the sandwich is the inverse of the Fisher information.
     """
-
-    def products(units: Objective) -> list[Array]:
-        spread = units.spread(components)
-        variance = units.noise + spread
-        in_mean = units.weights * units.in_residual(units.response, spread)[1]
-        in_variance = units.weights * units.information(spread)
-        return [
-            gram(terms, terms, weights)
-            for terms, weights in (
-                (units.mean_terms, in_mean),
-                (units.mean_terms, in_mean**2 * variance),
-                (units.variance_terms, in_variance),
-                (units.variance_terms, 2 * (in_variance * variance) ** 2),
-            )
-        ]
-
-    mean_bread, mean_meat, bread, meat = objective.total(products)
+    spread, mean, terms = (
+        objective.spread(components),
+        objective.mean_terms,
+        objective.variance_terms,
+    )
+    variance = objective.noise + spread
+    in_mean = objective.weights * objective.in_residual(objective.response, spread)[1]
+    in_variance = objective.weights * objective.information(spread)
+    mean_bread, mean_meat, bread, meat = sums(
+        (in_mean, mean, mean),
+        (in_mean**2 * variance, mean, mean),
+        (in_variance, terms, terms),
+        (2 * (in_variance * variance) ** 2, terms, terms),
+    )
     if objective.restricted:
         # The information is minus the curvature of the likelihood's log-determinants.
         curvature = jax.jacfwd(jax.jacfwd(restriction, argnums=1), argnums=1)

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
@@ -37,7 +38,7 @@ def relative_size(step: Array, components: Array, floor: Array) -> Array:
 def descend(objective: Objective, start: Array, floor: Array) -> Minimum:
     def advance(state: Minimum) -> Minimum:
         components = state.components
-        local = expand(objective, components)
+        local = expand(objective, components, order=2)
         metric, convex = _metric(local, components)
         step = bounded_step(metric, local.gradient, components)
         gap = abs(local.gradient @ step + step @ metric @ step / 2)
@@ -84,23 +85,22 @@ def _projected_gradient(
     def components_at(point: Array) -> Array:
         return jnp.maximum(start + point @ inverse_root, 0.0)
 
-    def value_and_gradient(point: Array) -> tuple[Array, Array]:
-        there = expand(objective, components_at(point))
+    @jax.custom_jvp
+    def rescaled(point: Array) -> Array:
+        value = expand(objective, components_at(point), order=0).value
         # The line search would accept a NaN.
-        value = jnp.where(jnp.isnan(there.value), jnp.inf, there.value - local.value)
-        return value / gap, inverse_root @ there.gradient / gap
+        return jnp.where(jnp.isnan(value), jnp.inf, value - local.value) / gap
+
+    # The step needs derivatives only at its start, where they are known.
+    slope = inverse_root @ local.gradient / gap
+    rescaled.defjvp(lambda _, tangents: (jnp.zeros(()), slope @ tangents[0]))
 
     def project(point: Array, _: None) -> Array:
         return bounded_step(metric, -root @ point, start) @ root
 
     # Acceleration would step outside the bounds.
     solver = _jaxopt().ProjectedGradient(
-        value_and_gradient,
-        project,
-        value_and_grad=True,
-        acceleration=False,
-        implicit_diff=False,
-        maxls=40,
+        rescaled, project, acceleration=False, implicit_diff=False, maxls=40
     )
     origin = jnp.zeros_like(start)
     # A full step would fail the test of sufficient decrease about half of the time.

@@ -1,19 +1,14 @@
 """An objective as a function of the variance components alone, and its derivatives."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxeb.core.arithmetic import gram, weighted_sum
-from jaxeb.core.blocks import on_cpu, sum_blocks
 from jaxeb.core.pytree import Array, Pytree
+from jaxeb.core.sums import Rows, sums, weighted_sum
 from jaxeb.solvers.small import invert
-
-
-def block_size() -> int:
-    return 2**11 if on_cpu() else 2**20
 
 
 class Objective(Pytree):
@@ -26,12 +21,13 @@ class Objective(Pytree):
     response: Array
     noise: Array
     weights: Array
-    mean_terms: Array
-    variance_terms: Array
-    used: Array  # no later unit has any weight
+    mean_terms: Rows
+    variance_terms: Rows
 
     # Whether to add half the log-determinant of the curvature in `coef`, as REML does.
     restricted: ClassVar[bool] = False
+    # Whether the loss is even in the residual, and so least at 0.
+    even: ClassVar[bool] = True
 
     def loss(self, residual: Array, spread: Array) -> Array:
         """Each unit's loss, which must be quadratic in its residual."""
@@ -46,7 +42,7 @@ class Objective(Pytree):
         return None
 
     def spread(self, components: Array) -> Array:
-        return weighted_sum(components, self.variance_terms)
+        return jnp.broadcast_to(weighted_sum(components, self.variance_terms), self.noise.shape)
 
     def residual(self, coef: Array) -> Array:
         return self.response - weighted_sum(coef, self.mean_terms)
@@ -58,10 +54,6 @@ class Objective(Pytree):
     def in_spread(self, residual: Array, spread: Array) -> tuple[Array, Array]:
         """Each unit's loss, and its derivative in the spread."""
         return _with_slope(lambda at: self.loss(residual, at), spread)
-
-    def total(self, function: Callable[[Self], Any]) -> Any:
-        """Add up `function` over blocks of units."""
-        return sum_blocks(function, self, block_size(), self.used, axis=-1)
 
 
 class Mean(NamedTuple):
@@ -76,21 +68,23 @@ class Expansion(NamedTuple):
     """The objective near a point. Its value is good to rounding times `magnitude`."""
 
     value: Array
-    magnitude: Array
-    gradient: Array
-    information: Array
-    hessian: Array
+    gradient: Array = None
+    information: Array = None
+    magnitude: Array = None
+    hessian: Array = None
 
 
 def best_mean(objective: Objective, components: Array) -> Mean:
-    def normal_equations(units: Objective) -> tuple[Array, Array]:
-        slope, curvature = units.in_residual(units.response, units.spread(components))
-        terms = units.mean_terms
-        return gram(terms, terms, units.weights * curvature), terms @ (units.weights * slope)
-
-    matrix, right = objective.total(normal_equations)
+    terms, weights = objective.mean_terms, objective.weights
+    slope, curvature = objective.in_residual(jnp.zeros_like(weights), objective.spread(components))
+    weighted = weights * curvature
+    matrix, right, at_zero = sums(
+        (weighted, terms, terms),
+        (weighted, terms, [objective.response]),
+        (weights * slope, () if objective.even else terms),
+    )
     inverse, pivots = invert(matrix)
-    coef = inverse @ right
+    coef = inverse @ (right[:, 0] if objective.even else right[:, 0] + at_zero)
     if len(coef) and (limits := objective.limits()) is not None:
         excess, response = coef[0] - jnp.clip(coef[0], *limits), inverse[0] / inverse[0, 0]
         coef -= excess * response
@@ -99,36 +93,48 @@ def best_mean(objective: Objective, components: Array) -> Mean:
 
 
 def restriction(objective: Objective, components: Array) -> Array:
+    if not objective.restricted:
+        return 0.0
     return jnp.log(best_mean(objective, components).pivots).sum() / 2
 
 
-def expand(objective: Objective, components: Array) -> Expansion:
-    """Each unit's derivatives come from autodiff, and the chain rule is a few products."""
+def lower_bound(objective: Objective, components: Array) -> Array:
+    """The objective is no less than this wherever every component is at least as large."""
+    if not objective.even:
+        return -jnp.inf
+    (least,) = sums((objective.weights * objective.loss(0.0, objective.spread(components)),))
+    return least + restriction(objective, components)
+
+
+def expand(objective: Objective, components: Array, order: int) -> Expansion:
+    """The value; from order 1, the gradient and information; from order 2, the rest.
+
+    Each unit's derivatives come from autodiff, and the chain rule is a few sums.
+    """
     mean = best_mean(objective, components)
-
-    def sums(units: Objective) -> tuple[Expansion, Array]:
-        residual, spread = units.residual(mean.coef), units.spread(components)
-        (loss, slope), (_, curvature) = _with_slope(lambda s: units.in_spread(residual, s), spread)
-        mixed = _with_slope(lambda e: units.in_spread(e, spread)[1], residual)[1]
-        terms, weights = units.variance_terms, units.weights
-        return Expansion(
-            weights @ loss,
-            weights @ abs(loss),
-            terms @ (weights * slope),
-            gram(terms, terms, weights * units.information(spread)),
-            gram(terms, terms, weights * curvature),
-        ), gram(units.mean_terms, terms, weights * mixed)
-
-    local, mixed = objective.total(sums)
-    local = local._replace(hessian=local.hessian - mixed.T @ mean.inverse @ mixed)
-    if not objective.restricted:
-        return local
-    gradient = jax.jacfwd(restriction, argnums=1)
-    return local._replace(
-        value=local.value + restriction(objective, components),
-        gradient=local.gradient + gradient(objective, components),
-        hessian=local.hessian + jax.jacfwd(gradient, argnums=1)(objective, components),
-    )
+    residual, spread = objective.residual(mean.coef), objective.spread(components)
+    (loss, slope), (_, curvature) = _with_slope(lambda s: objective.in_spread(residual, s), spread)
+    mixed = _with_slope(lambda e: objective.in_spread(e, spread)[1], residual)[1]
+    terms, weights = objective.variance_terms, objective.weights
+    requests = [
+        (weights * loss,),
+        (weights * slope, terms),
+        (weights * objective.information(spread), terms, terms),
+        (weights * abs(loss),),
+        (weights * curvature, terms, terms),
+        (weights * mixed, objective.mean_terms, terms),
+    ]
+    totals = sums(*requests[: (1, 3, 6)[order]])
+    local = Expansion(*totals[:5])
+    if order == 2:
+        local = local._replace(hessian=local.hessian - totals[5].T @ mean.inverse @ totals[5])
+    if objective.restricted:
+        derivative = restriction
+        for name in ("value", "gradient", "hessian")[: order + 1]:
+            extra = derivative(objective, components)
+            local = local._replace(**{name: getattr(local, name) + extra})
+            derivative = jax.jacfwd(derivative, argnums=1)
+    return local
 
 
 def _with_slope(function: Callable[[Array], Any], x: Array) -> tuple[Any, Any]:

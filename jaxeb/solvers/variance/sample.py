@@ -3,7 +3,10 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from jaxeb.core.pytree import Array
+from jaxeb.core.sums import sums, weighted_sum
 from jaxeb.solvers.variance.profile import Objective
 
 SMALLEST_SAMPLE, LARGEST_STRATUM = 2**11, 2**6
@@ -21,29 +24,51 @@ def importance_sample(objective: Objective) -> Objective:
     depth = min(units // SMALLEST_SAMPLE, LARGEST_STRATUM)
     depth = 1 << (depth.bit_length() - 1)
     strata = units // depth
+    influences = _influences(objective)
+    totals = jnp.stack(sums(*((influence,) for influence in influences)))
+    shares = jnp.where(totals > 0, 1 / totals, 0.0)
+
+    def draw(thresholds: Array) -> tuple[Array, ...]:
+        """Each stratum's total score, and the unit with which it passes the threshold."""
+
+        def add_layer(layer: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+            total, chosen, chosen_score = state
+            score = weighted_sum(shares, _influences(_take(objective, layer, strata)))
+            before = (total <= thresholds) & (score > 0)
+            return (
+                total + score,
+                jnp.where(before, layer, chosen),
+                jnp.where(before, score, chosen_score),
+            )
+
+        start = (jnp.zeros(strata), jnp.zeros(strata, int), jnp.ones(strata))
+        return lax.fori_loop(0, depth, add_layer, start)
+
+    uniform = np.random.default_rng(0).random(strata)
+    total, layer, score = draw(uniform * draw(jnp.zeros(strata))[0])
+    chosen = layer * strata + jnp.arange(strata)
+    sample = jax.tree.map(lambda leaf: leaf[..., chosen] if np.ndim(leaf) else leaf, objective)
+    return sample.replace(weights=sample.weights * total / score)
+
+
+def _take(objective: Objective, layer: Array, strata: int) -> Objective:
+    def cut(leaf: Array) -> Array:
+        return lax.dynamic_slice_in_dim(leaf, layer * strata, strata, -1) if np.ndim(leaf) else leaf
+
+    return jax.tree.map(cut, objective)
+
+
+def _influences(objective: Objective) -> list[Array]:
     counted, precision = objective.weights > 0, 1 / objective.noise
-    squares = objective.response**2
+    varying = [row for row in objective.variance_terms if np.ndim(row)]
+    leverage = sum(row**2 for row in objective.mean_terms)
     influences = (
         1.0,
         objective.weights * objective.noise**2,
         precision,
-        squares,
-        *(terms**2 for terms in objective.mean_terms),
-        *objective.variance_terms,
-        *(terms * precision for terms in objective.variance_terms[1:]),
+        objective.response**2,
+        leverage,
+        *varying,
+        *(row * precision for row in varying),
     )
-    ones = counted.astype(float)
-    totals = [ones @ (ones * influence) for influence in influences]
-    score = ones * sum(
-        influence / jnp.where(total > 0, total, 1.0)
-        for influence, total in zip(influences, totals, strict=True)
-    )
-
-    score = score.reshape(depth, strata)
-    cumulative = jax.lax.scan(lambda run, row: (run + row,) * 2, jnp.zeros(strata), score)[1]
-    draws = np.random.default_rng(0).random(strata) * cumulative[-1]
-    chosen = (cumulative < draws).sum(axis=0) * strata + jnp.arange(strata)
-    sample = jax.tree.map(lambda leaf: leaf[..., chosen] if np.ndim(leaf) else leaf, objective)
-    chosen_score = score.ravel()[chosen]
-    stands_for = cumulative[-1] / jnp.where(chosen_score > 0, chosen_score, 1.0)
-    return sample.replace(weights=sample.weights * stands_for, used=strata)
+    return [jnp.where(counted, influence, 0.0) for influence in influences]

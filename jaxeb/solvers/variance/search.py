@@ -3,20 +3,21 @@
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core.arithmetic import gram
 from jaxeb.core.pytree import Array, select
+from jaxeb.core.sums import sums
 from jaxeb.solvers.small import bounded_step
+from jaxeb.solvers.variance.basins import find_basins
+from jaxeb.solvers.variance.box import Box
 from jaxeb.solvers.variance.descent import MAX_STEPS, Minimum, descend, relative_size
 from jaxeb.solvers.variance.profile import Objective, best_mean
 from jaxeb.solvers.variance.sample import importance_sample
-from jaxeb.solvers.variance.starts import Box, find_basins
 
 
 def global_minimum(objective: Objective) -> Minimum:
     """Find the basins, descend into each on all of the units, and keep the lowest."""
     sample = importance_sample(objective)
     box = Box.of(sample)
-    basins = find_basins(sample, box, (objective.weights > 0).sum())
+    basins = find_basins(sample, box)
 
     def try_basin(index: Array, best: Minimum) -> Minimum:
         found = descend(objective, basins.points[index], box.floor)
@@ -30,18 +31,13 @@ def global_minimum(objective: Objective) -> Minimum:
 
 def match_moments(objective: Objective) -> Minimum:
     """Alternate the best mean with a non-negative regression of the excess squared residuals."""
-    terms = objective.variance_terms
-    metric = objective.total(
-        lambda units: gram(units.variance_terms, units.variance_terms, units.weights)
-    )
-    floor = terms @ (objective.weights * objective.noise) / jnp.diag(metric)
+    terms, weights, noise = objective.variance_terms, objective.weights, objective.noise
+    metric, sizes, units = sums((weights, terms, terms), (weights * noise, terms), (weights,))
+    floor = sizes / jnp.diag(metric)
 
     def step_from(components: Array, coef: Array) -> Array:
-        def gradient(units: Objective) -> Array:
-            misfit = units.noise + units.spread(components) - units.residual(coef) ** 2
-            return units.variance_terms @ (units.weights * misfit)
-
-        return bounded_step(metric, objective.total(gradient), components)
+        misfit = noise + objective.spread(components) - objective.residual(coef) ** 2
+        return bounded_step(metric, *sums((weights * misfit, terms)), components)
 
     def advance(state: tuple[Minimum, Array, Array]) -> tuple[Minimum, Array, Array]:
         point, last_step, rate = state
@@ -52,7 +48,7 @@ def match_moments(objective: Objective) -> Minimum:
         rate = jnp.where(step @ metric @ last_step < 0, rate / 2, jnp.minimum(1.0, 1.2 * rate))
         converged = size < 1e-10
         moved = components + jnp.where(converged, 1.0, rate) * step
-        gap = objective.weights.sum() * size**2 / 4
+        gap = units * size**2 / 4
         return Minimum(moved, 0.0, gap, point.steps + 1, converged, False), step, rate
 
     def unfinished(state: tuple[Minimum, Array, Array]) -> Array:

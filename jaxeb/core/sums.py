@@ -1,0 +1,79 @@
+"""Sums over the units, in the forms that XLA runs fastest."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxeb.core.pytree import Array
+
+# One array of units for each term, or one number for a term that is constant.
+Rows = Sequence[Array]
+
+FEW_UNITS, MANY_TERMS, CHUNKS = 2**11, 6, 2**6
+
+
+def weighted_sum(weights: Array, rows: Any) -> Array:
+    """`weights @ rows`. For a few rows it is arithmetic, which fuses with what follows."""
+    if isinstance(rows, jax.Array) and len(rows) > MANY_TERMS:
+        return weights @ rows
+    return sum((weights[index] * row for index, row in enumerate(rows)), start=0.0)
+
+
+def sums(*requests: tuple[Any, ...]) -> list[Array]:
+    """For each `(values,)`, `(values, rows)` or `(values, rows, rows)`, the sum over the units of
+    the values times each row or pair of rows: a number, a vector or a matrix.
+
+    All share one pass over the units, which stores nothing of their size.
+    """
+    results: list[Array] = [None] * len(requests)
+    terms: list[Array] = []
+    positions = {}
+    for index, (values, *factors) in enumerate(requests):
+        if any(not 0 < len(rows) <= MANY_TERMS for rows in factors):
+            left, *right = (_matrix(rows, values.shape) for rows in factors)
+            results[index] = (left * values) @ right[0].T if right else left @ values
+            continue
+        products, position = _products(*factors)
+        if len(values) <= FEW_UNITS:
+            # Short products stay in cache, and a batch of values shares them.
+            results[index] = (_matrix(products, values.shape) @ values)[position]
+        else:
+            positions[index] = position + len(terms)
+            terms += [values * product for product in products]
+    totals = _fused_sums(terms) if terms else None
+    return [totals[positions[i]] if i in positions else r for i, r in enumerate(results)]
+
+
+def _products(left: Any = None, right: Any = None) -> tuple[list[Array], np.ndarray]:
+    """The distinct products, and the position among them of each entry of the result."""
+    if left is None:
+        return [1.0], np.array(0)
+    if right is None:
+        return list(left), np.arange(len(left))
+    first, second = np.indices((len(left), len(right)))
+    if left is right:
+        first, second = np.minimum(first, second), np.maximum(first, second)
+    pairs, position = np.unique(first * len(right) + second, return_inverse=True)
+    return [left[pair // len(right)] * right[pair % len(right)] for pair in pairs], position
+
+
+def _matrix(rows: Any, shape: tuple[int, ...]) -> Array:
+    if isinstance(rows, jax.Array):
+        return rows
+    return jnp.array([jnp.broadcast_to(row, shape) for row in rows], float).reshape(-1, *shape)
+
+
+@jax.custom_jvp
+def _fused_sums(terms: list[Array]) -> Array:
+    # Threads share out the chunks, whose partial sums also keep more digits.
+    chunks = CHUNKS if len(terms[0]) % CHUNKS == 0 and len(terms[0]) > CHUNKS**2 else 1
+    terms = [term.reshape(chunks, -1) for term in terms]
+    partial = lax.reduce(terms, [0.0] * len(terms), lambda a, b: list(map(jnp.add, a, b)), [1])
+    return jnp.stack(partial).sum(axis=1)
+
+
+_fused_sums.defjvps(lambda tangents, value, terms: jnp.stack([each.sum() for each in tangents]))

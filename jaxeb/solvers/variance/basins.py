@@ -1,0 +1,121 @@
+"""The search for basins: batches of Fisher scoring runs, until new basins are unlikely."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxeb.core.pytree import Array, select
+from jaxeb.core.sums import sums
+from jaxeb.solvers.small import bounded_step
+from jaxeb.solvers.variance.box import BATCH, MAX_BATCHES, Box
+from jaxeb.solvers.variance.descent import relative_size
+from jaxeb.solvers.variance.profile import Objective, best_mean, expand
+
+MAX_BASINS, MAX_STEPS, HELD_STEPS = 8, 30, 3
+# Relative sizes: a step that ends a run, a distance within a basin, a step that shows curvature.
+SETTLED, NEAR, LOCAL = 0.03, 0.25, 0.7
+
+
+class Basins(NamedTuple):
+    """A point in each distinct basin, best first. An empty slot has an infinite value."""
+
+    points: Array
+    values: Array
+
+    def count(self) -> Array:
+        return (self.values < jnp.inf).sum()
+
+
+class _Run(NamedTuple):
+    point: Array
+    value: Array
+    gradient: Array
+    step: Array
+
+
+def find_basins(objective: Objective, box: Box) -> Basins:
+    size, units = len(box.floor), (objective.weights > 0).sum()
+    # Single units make small basins, so few units, like many components, need more starts.
+    least = 2.0 ** max(size - 3, 0) * jnp.clip((90 / units) ** 3, 1, 8 if size > 1 else 2)
+    guess = _rough_guess(objective)
+    guess_value = expand(objective, guess, order=0).value
+
+    def unfinished(state: tuple[Basins, Array]) -> Array:
+        found, batches = jnp.maximum(state[0].count(), 1), state[1]
+        return batches < jnp.minimum(found * jnp.maximum(least, found), MAX_BATCHES)
+
+    def add_batch(state: tuple[Basins, Array]) -> tuple[Basins, Array]:
+        basins, batch = state
+        limit = box.limit(objective, jnp.fmin(guess_value, basins.values[0]))
+        starts = box.starts(batch, limit)
+        starts = starts.at[0].set(jnp.where(batch == 0, guess, starts[0]))
+        ends = _score(objective, starts, box.floor, limit, HELD_STEPS * (batch % 2))
+        return _merge(basins, ends, box.floor), batch + 1
+
+    empty = Basins(jnp.zeros((MAX_BASINS, size)), jnp.full(MAX_BASINS, jnp.inf))
+    return lax.while_loop(unfinished, add_batch, (empty, 0))[0]
+
+
+def _rough_guess(objective: Objective) -> Array:
+    """Components that share the excess variance equally."""
+    weights, terms = objective.weights, objective.variance_terms
+    residual = objective.residual(best_mean(objective, jnp.zeros(len(terms))).coef)
+    excess, sizes = sums((weights * (residual**2 - objective.noise),), (weights, terms))
+    return jnp.maximum(excess, 0.0) / len(terms) / sizes
+
+
+def _score(
+    objective: Objective, starts: Array, floor: Array, limit: Array, held_steps: Array
+) -> Basins:
+    """Run from every start. For `held_steps`, each stays on its face, where basins can hide."""
+
+    def advance(run: _Run, held: Array) -> _Run:
+        trial = run.point + run.step
+        local = expand(objective, trial, order=1)
+        # After a short step, the change in the gradient corrects the information's scale.
+        ratio = (
+            run.step @ (local.gradient - run.gradient) / (run.step @ local.information @ run.step)
+        )
+        known = (relative_size(run.step, trial, floor) < LOCAL) & ~jnp.isnan(ratio)
+        metric = local.information * jnp.where(known, jnp.clip(ratio, 0.5, 4.0), 1.0)
+        metric = jnp.where(held | held[:, None], metric * jnp.eye(len(trial)), metric)
+        step = bounded_step(metric, local.gradient * ~held, trial)
+        taken = _Run(trial, local.value, local.gradient, step)
+        return select(local.value <= run.value, taken, run._replace(step=0.3 * run.step))
+
+    def hopeless(runs: _Run) -> Array:
+        return (runs.point > limit).any(axis=1) & (runs.value > runs.value.min())
+
+    def advance_all(state: tuple[_Run, Array, Array]) -> tuple[_Run, Array, Array]:
+        runs, _, count = state
+        runs = jax.vmap(advance)(runs, (starts == 0) & (count < held_steps))
+        ends = runs.point + runs.step
+        settled = relative_size(runs.step, runs.point, floor) < SETTLED
+        joined = _near(ends, ends[jnp.argmin(runs.value)], floor)
+        done = (settled | joined | hopeless(runs)).all() & (count >= held_steps)
+        return runs, done, count + 1
+
+    zeros = jnp.zeros_like(starts)
+    runs = lax.while_loop(
+        lambda state: ~state[1] & (state[2] < MAX_STEPS),
+        advance_all,
+        (_Run(starts, jnp.full(BATCH, jnp.inf), zeros, zeros), False, 0),
+    )[0]
+    return Basins(runs.point + runs.step, jnp.where(hopeless(runs), jnp.inf, runs.value))
+
+
+def _merge(first: Basins, second: Basins, floor: Array) -> Basins:
+    """The best points of both that are near no better one."""
+    points, values = jax.tree.map(lambda *parts: jnp.concatenate(parts), first, second)
+    index = jnp.arange(len(values))
+    better = (values < values[:, None]) | ((values == values[:, None]) & (index < index[:, None]))
+    beaten = (better & _near(points[:, None], points, floor)).any(axis=1)
+    values = jnp.where(beaten, jnp.inf, values)
+    order = jnp.argsort(values)[:MAX_BASINS]
+    return Basins(points[order], values[order])
+
+
+def _near(points: Array, others: Array, floor: Array) -> Array:
+    return relative_size(points - others, jnp.maximum(points, others), floor) < NEAR
