@@ -49,15 +49,21 @@ class RowError(Findings, ValueError):
     """Some rows break a rule."""
 
 
-def enforce(rules: Mapping[str, Array]) -> None:
-    """Raise for every rule that is False in some row. Traced rules cannot be read and pass."""
+def enforce(rules: Mapping[str, Array], unless: Callable[[], Array] | None = None) -> None:
+    """Raise for every rule that is False in some row, other than the rows that `unless` excuses.
+
+    Traced rules cannot be read, and pass.
+    """
     broken = {
-        rule: np.flatnonzero(~np.asarray(holds))
+        rule: holds
         for rule, holds in rules.items()
-        if not is_traced(holds) and not np.all(np.asarray(holds))
+        if not isinstance(holds, jax.core.Tracer) and not np.asarray(holds).all()
     }
-    if broken:
-        raise RowError(broken)
+    if broken and unless is not None:
+        excused = unless()
+        enforce({rule: holds | excused for rule, holds in broken.items()})
+    elif broken:
+        raise RowError({rule: np.flatnonzero(~np.asarray(holds)) for rule, holds in broken.items()})
 
 
 def warn(message: str, rows: Array = None) -> None:

@@ -32,8 +32,9 @@ def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
         require_float64(args, list(kwargs.values()))
         with jax.enable_x64(True):
             result = function(*args, **kwargs)
-        require_float64(result)
-        return jax.tree.map(_to_numpy, result)
+        leaves, layout = jax.tree.flatten(result)
+        require_float64(leaves)
+        return layout.unflatten(map(_to_numpy, leaves))
 
     return wrapper
 

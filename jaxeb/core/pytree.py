@@ -48,7 +48,8 @@ class Pytree:
 
 def is_traced(*trees: Any) -> bool:
     """Whether any value is hidden by a transform such as jit, vmap or grad."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    kinds = set(map(type, jax.tree_util.tree_leaves(trees)))
+    return any(issubclass(kind, jax.core.Tracer) for kind in kinds)
 
 
 def take(tree: Tree, index: Any) -> Tree:

@@ -1,6 +1,7 @@
 """Sums over the units, in the forms that XLA runs fastest."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -8,12 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxeb.core.pytree import Array
+from jaxeb.core.blocks import bucket, on_cpu
+from jaxeb.core.pytree import Array, Tree
 
 # One array of units for each term, or one number for a term that is constant.
 Rows = Sequence[Array]
+Requests = Sequence[tuple[Any, ...]]
 
-FEW_UNITS, MANY_TERMS, CHUNKS = 2**11, 6, 2**6
+FEW_UNITS, BLOCK, CHUNKS = 2**14, 2**17, 2**6
+MANY_TERMS = 6
 
 
 def weighted_sum(weights: Array, rows: Any) -> Array:
@@ -23,12 +27,34 @@ def weighted_sum(weights: Array, rows: Any) -> Array:
     return sum((weights[index] * row for index, row in enumerate(rows)), start=0.0)
 
 
-def sums(*requests: tuple[Any, ...]) -> list[Array]:
-    """For each `(values,)`, `(values, rows)` or `(values, rows, rows)`, the sum over the units of
-    the values times each row or pair of rows: a number, a vector or a matrix.
+def sums(requests: Callable[[Tree], Requests], units: Tree) -> list[Array]:
+    """For each `(values,)`, `(values, rows)` or `(values, rows, rows)` that `requests` makes of the
+    units, the sum of the values times each row or pair of rows: a number, a vector or a matrix.
 
-    All share one pass over the units, which stores nothing of their size.
+    Units lie along the last axis of every array. Many are taken in blocks, because fresh memory
+    costs more than the arithmetic.
     """
+    count = max(np.shape(leaf)[-1:] for leaf in jax.tree.leaves(units))[0]
+    blocks = math.gcd(count, bucket(count) // BLOCK or 1) if on_cpu() else 1
+    if blocks == 1:
+        return _sum_all(requests(units))
+
+    def sum_block(index: Array) -> list[Array]:
+        return _sum_all(requests(last_axis_block(units, index, count // blocks)))
+
+    return [parts.sum(axis=0) for parts in lax.map(sum_block, jnp.arange(blocks))]
+
+
+def last_axis_block(units: Tree, index: Array, size: int) -> Tree:
+    """The `index`-th run of `size` units. Single numbers pass through."""
+
+    def cut(leaf: Array) -> Array:
+        return lax.dynamic_slice_in_dim(leaf, index * size, size, -1) if np.ndim(leaf) else leaf
+
+    return jax.tree.map(cut, units)
+
+
+def _sum_all(requests: Requests) -> list[Array]:
     results: list[Array] = [None] * len(requests)
     terms: list[Array] = []
     positions = {}

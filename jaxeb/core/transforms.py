@@ -20,6 +20,8 @@ def one_at_a_time(solve: Callable[..., Any], *arguments: Any) -> Any:
 
 def without_derivatives(tree: Tree) -> Tree:
     """Make differentiation raise: derivatives of the solver's steps are not those of its answer."""
+    if not is_traced(tree):
+        return tree
     return jax.tree.map(lambda leaf: _no_derivative(leaf) if is_traced(leaf) else leaf, tree)
 
 

@@ -128,8 +128,7 @@ class Data(Pytree):
 
     @in_float64
     def _check(self) -> None:
-        missing = self.missing()
-        enforce({rule: holds | missing for rule, holds in self.rules().items()})
+        enforce(self.rules(), unless=self.missing)
 
 
 def require_data(data: Any) -> None:

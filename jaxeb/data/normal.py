@@ -26,11 +26,10 @@ class NormalData(Data):
             raise ValueError("give exactly one of se= (standard errors) and var= (variances)")
         name, spread = ("se", se) if var is None else ("var", var)
         self._set_fields({"estimate": estimate, name: spread})
-        missing = self.missing()
-        enforce({rule: holds | missing for rule, holds in self.rules(name).items()})
+        enforce(self.rules(name), unless=self.missing)
         if var is not None:
             xp = namespace(self.se)
-            vars(self)["se"] = xp.sign(self.se) * xp.sqrt(abs(self.se))
+            vars(self)["se"] = xp.copysign(xp.sqrt(abs(self.se)), self.se)
 
     def rules(self, spread_name: str = "se") -> dict[str, Array]:
         return {

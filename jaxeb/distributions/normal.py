@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr, ndtri
 
-from jaxeb.core.checks import as_columns, as_count, as_floats, enforce
+from jaxeb.core.checks import as_columns, as_count, as_floats, enforce, namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.base import Data
@@ -16,7 +16,7 @@ from jaxeb.distributions.base import Distribution, as_key, as_levels, safe_sqrt
 
 
 class Normal(Distribution):
-    """N(`mean`, `var`), as two numbers or as one pair per unit. Give either `sd` or `var`.
+    """N(`mean`, `var`), each as one number or one per unit. Give either `sd` or `var`.
 
     A variance of 0 is a point mass. Units lie along the last axis of every result.
     """
@@ -28,16 +28,21 @@ class Normal(Distribution):
         if unnamed or (sd is None) == (var is None):
             raise TypeError("give the mean, and then exactly one of sd= and var=, by name")
         name, spread = ("sd", sd) if var is None else ("var", var)
-        single = np.ndim(mean) == np.ndim(spread) == 0
-        mean, spread = as_columns({"mean": mean, name: spread}).values()
+        given = {"mean": mean, name: spread}
+        mean, spread = (
+            column if np.ndim(given[key]) else column[0] for key, column in as_columns(given).items()
+        )
         enforce(
             {
                 "mean must be finite": abs(mean) < np.inf,
                 f"{name} must be finite and at least 0": (spread >= 0) & (spread < np.inf),
             }
         )
-        var = spread * abs(spread) if var is None else spread
-        vars(self).update(mean=mean[0] if single else mean, var=var[0] if single else var)
+        vars(self).update(mean=mean, var=spread * abs(spread) if var is None else spread)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return max(np.shape(self.mean), np.shape(self.var), key=len)
 
     @property
     @in_float64
@@ -53,7 +58,7 @@ class Normal(Distribution):
     def quantile(self, level: Any) -> Array:
         """The value at which the cdf reaches `level`. Several levels give one row each."""
         z = ndtri(as_levels(level))
-        z = z.reshape(z.shape + (1,) * np.ndim(self.mean))
+        z = z.reshape(z.shape + (1,) * len(self.shape))
         return self.mean + self.sd * jnp.where((self.var == 0) & jnp.isinf(z), 0.0, z)
 
     @in_float64
@@ -64,18 +69,20 @@ class Normal(Distribution):
     @in_float64
     def sample(self, key: Any, draws: int) -> Array:
         """Independent draws. `key` is a JAX random key or an integer seed."""
-        shape = (as_count("draws", draws), *np.shape(self.mean))
+        shape = (as_count("draws", draws), *self.shape)
         return self.mean + self.sd * jax.random.normal(as_key(key), shape)
 
     def check(self, data: Data) -> None:
         require_normal(data, "a Normal prior")
-        if np.shape(self.mean) not in ((), (len(data),)):
+        if self.shape not in ((), (len(data),)):
             raise ValueError(
-                f"the prior has shape {np.shape(self.mean)}, but there are {len(data):,} units"
+                f"the prior has shape {self.shape}, but there are {len(data):,} units"
             )
 
     def split(self) -> tuple["Normal | None", "Normal | None"]:
-        return (None, self) if np.ndim(self.mean) else (self, None)
+        if not self.shape:
+            return self, None
+        return None, jax.tree.map(lambda leaf: namespace(leaf).broadcast_to(leaf, self.shape), self)
 
     def is_nan(self) -> Array:
         return jnp.isnan(self.mean + self.var)
@@ -99,6 +106,6 @@ class Normal(Distribution):
         return jnp.where(point & ~jnp.isnan(distance), distance >= 0, smooth)
 
     def __repr__(self) -> str:
-        if is_traced(self) or np.ndim(self.mean):
-            return f"Normal(shape {np.shape(self.mean)})"
+        if is_traced(self) or self.shape:
+            return f"Normal(shape {self.shape})"
         return f"Normal(mean {float(self.mean):.4g}, sd {float(self.var) ** 0.5:.4g})"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.checks import as_floats, enforce, namespace, row_labels, shared_labels
-from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.core.pytree import Array, Pytree
 from jaxeb.core.sums import weighted_sum
 from jaxeb.data.base import Data
 from jaxeb.distributions.normal import Normal
@@ -43,10 +43,7 @@ class Terms(Pytree):
             _columns(name, given[name], len(data)) for name in ("variance_terms", "mean_terms")
         )
         terms = cls(base, variance, mean)
-        rules = terms.rules()
-        if not all(map(_holds_or_is_traced, rules.values())):
-            missing = data.missing()  # such a unit may lack its terms too
-            enforce({rule: holds | missing for rule, holds in rules.items()})
+        enforce(terms.rules(), unless=data.missing)
         return terms
 
     def rules(self) -> dict[str, Array]:
@@ -69,20 +66,21 @@ class Terms(Pytree):
 
     def prior(self, mu: Array, coef: Array, components: Array) -> Normal:
         """Each unit's prior, which is NaN where its terms are not valid."""
-        mean = mu + weighted_sum(coef, self.mean)
-        var = weighted_sum(components, (self.base, *self.variance))
-        valid = self.valid()
-        poison = namespace(valid).where(valid, 1.0, np.nan)
-        return Normal.unchecked(mean=mean * poison, var=var * poison)
+        in_mean = self.replace(base=1.0, variance=()).valid()
+        in_variance = self.replace(mean=()).valid()
+        return Normal.unchecked(
+            mean=_nan_unless(in_mean, mu + weighted_sum(coef, self.mean)),
+            var=_nan_unless(in_variance, weighted_sum(components, (self.base, *self.variance))),
+        )
+
+
+def _nan_unless(valid: Array, values: Array) -> Array:
+    return values * namespace(valid).where(valid, 1.0, np.nan)
 
 
 def column_names(values: Any) -> Names:
     columns = getattr(values, "columns", None)
     return None if columns is None else tuple(map(str, columns))
-
-
-def _holds_or_is_traced(holds: Array) -> bool:
-    return is_traced(holds) or bool(np.asarray(holds).all())
 
 
 def _columns(name: str, values: Any, units: int) -> tuple[Array, ...]:

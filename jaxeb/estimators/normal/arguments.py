@@ -21,7 +21,7 @@ from jaxeb.distributions.terms import Terms
 def as_unit_values(name: str, values: Any, data: Data) -> Array:
     shared_labels({"the data": data.labels, name: row_labels(values)})
     values = as_columns({"the data": np.empty(len(data)), name: values})[name]
-    enforce({f"{name} must be finite": (abs(values) < np.inf) | data.missing()})
+    enforce({f"{name} must be finite": abs(values) < np.inf}, unless=data.missing)
     return values
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxeb.core.blocks import pad, padded_size
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
-from jaxeb.core.sums import sums
+from jaxeb.core.sums import Requests, sums
 from jaxeb.data.normal import NormalData, require_normal
 from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.terms import Terms
@@ -89,7 +89,7 @@ def realised_loss(data: NormalData, truth: Any, estimate: Any, loss: str = "weig
     """The mean squared error of `estimate`, weighted by precision unless `loss="unweighted"`."""
     require_normal(data, "realised_loss")
     error = as_unit_values("estimate", estimate, data) - as_unit_values("truth", truth, data)
-    return _mean_square(_padded(_with_estimates(data, error)), is_weighted(loss), False)
+    return mean_square(*_padded((data, error)), is_weighted(loss))
 
 
 @in_float64
@@ -100,49 +100,49 @@ def wpe(data: NormalData, estimate: Any) -> Array:
     """
     require_normal(data, "wpe")
     error = as_unit_values("estimate", estimate, data) - data.estimate
-    return _mean_square(_padded(_with_estimates(data, error)), False, True)
+    return mean_square(*_padded((data, error / data.se)), weighted=False)
 
 
 def risk_estimate(data: NormalData, prior: Normal, weighted: bool) -> Array:
-    residual, noise, spread = _parts(data, prior)
-    return average(data, noise + risk_change(residual, noise, spread), weighted)
+    def risk(residual: Array, noise: Array, spread: Array) -> Array:
+        return noise + risk_change(residual, noise, spread)
+
+    return jnp.divide(*_totals(risk, data, prior, weighted))
 
 
 def log_likelihood(data: NormalData, prior: Normal) -> Array:
-    return sums((_weights(data, False) * log_density(*_parts(data, prior)),))[0]
+    return _totals(log_density, data, prior, weighted=False)[0]
 
 
-def average(data: NormalData, values: Array, weighted: bool) -> Array:
-    weights = _weights(data, weighted)
-    return jnp.divide(*sums((weights * jnp.where(data.missing(), 0.0, values),), (weights,)))
+@functools.partial(jax.jit, static_argnames="weighted")
+def mean_square(data: NormalData, errors: Array, weighted: bool) -> Array:
+    units, origin = _with_estimates(data, errors), Normal.unchecked(mean=0.0, var=0.0)
+    return jnp.divide(*_totals(lambda error, *_: error**2, units, origin, weighted))
 
 
 def _expected_loss(at_truth: NormalData, prior: Normal, weighted: bool) -> Array:
-    bias, noise, spread = _parts(at_truth, prior)
-    shrunk = shrinkage(noise, spread)
-    return average(at_truth, (shrunk * bias) ** 2 + noise * (1 - shrunk) ** 2, weighted)
+    def loss(bias: Array, noise: Array, spread: Array) -> Array:
+        shrunk = shrinkage(noise, spread)
+        return (shrunk * bias) ** 2 + noise * (1 - shrunk) ** 2
+
+    return jnp.divide(*_totals(loss, at_truth, prior, weighted))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _mean_square(errors: NormalData, weighted: bool, standardised: bool) -> Array:
-    error, noise, _ = _parts(errors, Normal.unchecked(mean=0.0, var=0.0))
-    return average(errors, error**2 / (noise if standardised else 1.0), weighted)
+def _totals(
+    of_unit: Callable[..., Array], data: NormalData, prior: Normal, weighted: bool
+) -> list[Array]:
+    """The weighted sum of a function of residual, noise and spread, and the sum of the weights."""
 
+    def requests(block: tuple[NormalData, Normal]) -> Requests:
+        units, priors = block
+        # Harmless values in the missing units keep their gradients at zero.
+        missing = units.missing()
+        residual = jnp.where(missing, 0.0, units.estimate - priors.mean)
+        noise, spread = jnp.where(missing, 1.0, units.se) ** 2, jnp.where(missing, 0.0, priors.var)
+        weights = ~missing * jnp.where(units.valid(), 1.0, jnp.nan) / (noise if weighted else 1.0)
+        return [(weights * of_unit(residual, noise, spread),), (weights,)]
 
-def _parts(data: NormalData, prior: Normal) -> tuple[Array, Array, Array]:
-    """Residual, noise and spread, with harmless values, and so gradients, for missing units."""
-    missing = data.missing()
-    return (
-        jnp.where(missing, 0.0, data.estimate - prior.mean),
-        jnp.where(missing, 1.0, data.se) ** 2,
-        jnp.where(missing, 0.0, prior.var),
-    )
-
-
-def _weights(data: NormalData, weighted: bool) -> Array:
-    missing = data.missing()
-    weights = ~missing / jnp.where(missing | (not weighted), 1.0, data.se) ** 2
-    return weights * jnp.where(data.valid(), 1.0, jnp.nan)
+    return sums(requests, (data, prior))
 
 
 def _with_estimates(data: NormalData, values: Array) -> NormalData:

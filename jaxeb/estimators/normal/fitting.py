@@ -12,7 +12,6 @@ from jax.scipy.linalg import block_diag
 from jaxeb.core.blocks import padded_size, stack_columns
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
-from jaxeb.core.sums import sums
 from jaxeb.core.transforms import one_at_a_time, without_derivatives
 from jaxeb.data.normal import NormalData
 from jaxeb.distributions.terms import Terms
@@ -39,7 +38,7 @@ class Model(NamedTuple):
 
 @in_float64
 def fit_model(kind: type[Objective], model: Model, weighted: bool) -> tuple[NormalFit, Array]:
-    """The fit, padded and without its data, and which of the variance terms and mean terms are collinear."""
+    """The fit, padded and without its data, and which variance and mean terms are collinear."""
     model = without_derivatives(model)
     size = padded_size(len(model.data), model)
     size += -size % SMALLEST_SAMPLE if size > SMALLEST_SAMPLE else 0
@@ -91,7 +90,7 @@ def _fit(kind: type[Objective], model: Model, weighted: bool) -> tuple[NormalFit
     if model.truth is None:
         risk = criteria.risk_estimate(data, prior, weighted)
     else:
-        risk = criteria.average(data, (estimate - model.truth) ** 2, weighted)
+        risk = criteria.mean_square(data, estimate - model.truth, weighted)
     converged = found.converged & valid
     status = jnp.select([converged, ~valid], [Status.CONVERGED, Status.BAD_INPUT], Status.STALLED)
     clipped = (jnp.diag(best.inverse)[:1] == 0).any()
@@ -118,9 +117,7 @@ def _objective(kind: type[Objective], form: StandardForm, model: Model, weighted
     ones, noise = form.units.weights, form.units.noise
     if issubclass(kind, RiskEstimate):
         # In nats: the divergence between N(estimate, noise) and N(truth, noise).
-        fields["weights"] = ones / (
-            2 * noise if weighted else 2 * jnp.divide(*sums((ones * noise,), (ones,)))
-        )
+        fields["weights"] = ones / (2 * noise if weighted else 2 * (ones @ noise) / (ones @ ones))
     if kind is RealisedLoss:
         estimate = jnp.where(ones > 0, model.data.estimate, 0.0)
         bound = abs(estimate).max() if model.mu is None else jnp.inf

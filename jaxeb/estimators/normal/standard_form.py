@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxeb.core.pytree import Array
-from jaxeb.core.sums import sums, weighted_sum
+from jaxeb.core.sums import Requests, sums, weighted_sum
 from jaxeb.data.normal import NormalData
 from jaxeb.distributions.terms import Terms
 from jaxeb.solvers.small import invert
@@ -47,7 +47,14 @@ def standardise(
     best = jnp.argmin(kept(data.se, jnp.inf))
     centre = data.estimate[best] if mu is None else mu
     response = kept(data.estimate - centre)
-    squares, count = sums((response**2,), (ones,))
+
+    def totals(units: NormalData) -> Requests:
+        return [
+            (jnp.where(units.missing(), 0.0, each),)
+            for each in ((units.estimate - centre) ** 2, 1.0)
+        ]
+
+    squares, count = sums(totals, data)
     scale = jnp.sqrt(squares / count + data.se[best] ** 2)
     noise = kept(data.se / scale, 1.0) ** 2
 
@@ -76,11 +83,14 @@ def standardise(
 
 def collinear_variance(units: Objective) -> Array:
     """Which variance terms the earlier ones explain."""
-    terms = units.variance_terms
-    (sizes,) = sums((units.weights, terms))
+    (sizes,) = sums(lambda u: [(u.weights, u.variance_terms)], units)
+
     # One unit with huge terms would otherwise make them all look alike.
-    total = weighted_sum(jnp.where(sizes > 0, 1 / sizes, 0.0), terms)
-    (matrix,) = sums((units.weights / jnp.where(total > 0, total, 1.0) ** 2, terms, terms))
+    def balanced(block: Objective) -> Requests:
+        terms, total = block.variance_terms, block.spread(jnp.where(sizes > 0, 1 / sizes, 0.0))
+        return [(block.weights / jnp.where(total > 0, total, 1.0) ** 2, terms, terms)]
+
+    (matrix,) = sums(balanced, units)
     return ~(invert(matrix)[1] > INDEPENDENT_VARIANCE * jnp.diag(matrix))
 
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxeb.core.pytree import Array
-from jaxeb.core.sums import sums
+from jaxeb.core.sums import Requests, sums
 from jaxeb.solvers.small import invert
 from jaxeb.solvers.variance.profile import Objective, restriction
 
@@ -15,20 +15,20 @@ def covariances(objective: Objective, components: Array) -> tuple[Array, Array]:
     Every estimator sets weighted sums of e and of e² - V to zero, whose terms have variances V and
     2V². For the likelihood the sandwich is the inverse of the Fisher information.
     """
-    spread, mean, terms = (
-        objective.spread(components),
-        objective.mean_terms,
-        objective.variance_terms,
-    )
-    variance = objective.noise + spread
-    in_mean = objective.weights * objective.in_residual(objective.response, spread)[1]
-    in_variance = objective.weights * objective.information(spread)
-    mean_bread, mean_meat, bread, meat = sums(
-        (in_mean, mean, mean),
-        (in_mean**2 * variance, mean, mean),
-        (in_variance, terms, terms),
-        (2 * (in_variance * variance) ** 2, terms, terms),
-    )
+
+    def layers(units: Objective) -> Requests:
+        spread, mean, terms = units.spread(components), units.mean_terms, units.variance_terms
+        variance = units.noise + spread
+        in_mean = units.weights * units.in_residual(units.response, spread)[1]
+        in_variance = units.weights * units.information(spread)
+        return [
+            (in_mean, mean, mean),
+            (in_mean**2 * variance, mean, mean),
+            (in_variance, terms, terms),
+            (2 * (in_variance * variance) ** 2, terms, terms),
+        ]
+
+    mean_bread, mean_meat, bread, meat = sums(layers, objective)
     if objective.restricted:
         # The information is minus the curvature of the likelihood's log-determinants.
         curvature = jax.jacfwd(jax.jacfwd(restriction, argnums=1), argnums=1)

@@ -11,7 +11,7 @@ from jaxeb.core.sums import sums
 from jaxeb.solvers.small import bounded_step
 from jaxeb.solvers.variance.box import BATCH, MAX_BATCHES, Box
 from jaxeb.solvers.variance.descent import relative_size
-from jaxeb.solvers.variance.profile import Objective, best_mean, expand
+from jaxeb.solvers.variance.profile import Objective, best_mean, expand, value_at
 
 MAX_BASINS, MAX_STEPS, HELD_STEPS = 8, 30, 3
 # Relative sizes: a step that ends a run, a distance within a basin, a step that shows curvature.
@@ -40,7 +40,7 @@ def find_basins(objective: Objective, box: Box) -> Basins:
     # Single units make small basins, so few units, like many components, need more starts.
     least = 2.0 ** max(size - 3, 0) * jnp.clip((90 / units) ** 3, 1, 8 if size > 1 else 2)
     guess = _rough_guess(objective)
-    guess_value = expand(objective, guess, order=0).value
+    guess_value = value_at(objective, guess)
 
     def unfinished(state: tuple[Basins, Array]) -> Array:
         found, batches = jnp.maximum(state[0].count(), 1), state[1]
@@ -60,10 +60,13 @@ def find_basins(objective: Objective, box: Box) -> Basins:
 
 def _rough_guess(objective: Objective) -> Array:
     """Components that share the excess variance equally."""
-    weights, terms = objective.weights, objective.variance_terms
-    residual = objective.residual(best_mean(objective, jnp.zeros(len(terms))).coef)
-    excess, sizes = sums((weights * (residual**2 - objective.noise),), (weights, terms))
-    return jnp.maximum(excess, 0.0) / len(terms) / sizes
+    size = len(objective.variance_terms)
+    coef = best_mean(objective, jnp.zeros(size)).coef
+    excess, sizes = sums(
+        lambda u: [(u.weights * (u.residual(coef) ** 2 - u.noise),), (u.weights, u.variance_terms)],
+        objective,
+    )
+    return jnp.maximum(excess, 0.0) / size / sizes
 
 
 def _score(
@@ -73,13 +76,11 @@ def _score(
 
     def advance(run: _Run, held: Array) -> _Run:
         trial = run.point + run.step
-        local = expand(objective, trial, order=1)
+        local = expand(objective, trial, exact=False)
         # After a short step, the change in the gradient corrects the information's scale.
-        ratio = (
-            run.step @ (local.gradient - run.gradient) / (run.step @ local.information @ run.step)
-        )
+        ratio = run.step @ (local.gradient - run.gradient) / (run.step @ local.curvature @ run.step)
         known = (relative_size(run.step, trial, floor) < LOCAL) & ~jnp.isnan(ratio)
-        metric = local.information * jnp.where(known, jnp.clip(ratio, 0.5, 4.0), 1.0)
+        metric = local.curvature * jnp.where(known, jnp.clip(ratio, 0.5, 4.0), 1.0)
         metric = jnp.where(held | held[:, None], metric * jnp.eye(len(trial)), metric)
         step = bounded_step(metric, local.gradient * ~held, trial)
         taken = _Run(trial, local.value, local.gradient, step)

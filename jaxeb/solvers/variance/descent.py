@@ -10,7 +10,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxeb.core.pytree import Array
 from jaxeb.solvers.small import bounded_step, lifted
-from jaxeb.solvers.variance.profile import Expansion, Objective, expand
+from jaxeb.solvers.variance.profile import Expansion, Objective, expand, information_at, value_at
 
 MAX_STEPS = 500
 # Relative sizes of a step: one that Newton's method may take, and one that ends the descent.
@@ -38,8 +38,8 @@ def relative_size(step: Array, components: Array, floor: Array) -> Array:
 def descend(objective: Objective, start: Array, floor: Array) -> Minimum:
     def advance(state: Minimum) -> Minimum:
         components = state.components
-        local = expand(objective, components, order=2)
-        metric, convex = _metric(local, components)
+        local = expand(objective, components, exact=True)
+        metric, convex = _metric(objective, local, components, floor)
         step = bounded_step(metric, local.gradient, components)
         gap = abs(local.gradient @ step + step @ metric @ step / 2)
         size = relative_size(step, components, floor)
@@ -61,14 +61,16 @@ def descend(objective: Objective, start: Array, floor: Array) -> Minimum:
     return lax.while_loop(unfinished, advance, Minimum(start, jnp.inf, jnp.inf, 0, False, False))
 
 
-def _metric(local: Expansion, components: Array) -> tuple[Array, Array]:
+def _metric(
+    objective: Objective, local: Expansion, components: Array, floor: Array
+) -> tuple[Array, Array]:
     """The Hessian if it is convex in the free components, and else the information."""
-    # A component that is pressed against its bound may have any curvature.
-    pressed = components * jnp.diag(local.information) < NEWTON_SIZE * local.gradient
-    apart = local.information * jnp.eye(len(components))
-    hessian = jnp.where(pressed | pressed[:, None], apart, local.hessian)
+    # A component that is pressed against its bound may have any curvature, and stays pressed.
+    pressed = (components < FINAL_SIZE * floor) & (local.gradient > 0)
+    apart = jnp.diag(local.gradient / floor)
+    hessian = jnp.where(pressed | pressed[:, None], apart, local.curvature)
     convex = jnp.isfinite(jnp.linalg.cholesky(hessian)).all()
-    return jnp.where(convex, hessian, local.information), convex
+    return lax.cond(convex, lambda: hessian, lambda: information_at(objective, components)), convex
 
 
 def _projected_gradient(
@@ -87,7 +89,7 @@ def _projected_gradient(
 
     @jax.custom_jvp
     def rescaled(point: Array) -> Array:
-        value = expand(objective, components_at(point), order=0).value
+        value = value_at(objective, components_at(point))
         # The line search would accept a NaN.
         return jnp.where(jnp.isnan(value), jnp.inf, value - local.value) / gap
 

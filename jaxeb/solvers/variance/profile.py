@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxeb.core.pytree import Array, Pytree
-from jaxeb.core.sums import Rows, sums, weighted_sum
+from jaxeb.core.sums import Requests, Rows, sums, weighted_sum
 from jaxeb.solvers.small import invert
 
 
@@ -68,21 +68,22 @@ class Expansion(NamedTuple):
     """The objective near a point. Its value is good to rounding times `magnitude`."""
 
     value: Array
-    gradient: Array = None
-    information: Array = None
-    magnitude: Array = None
-    hessian: Array = None
+    gradient: Array
+    curvature: Array
+    magnitude: Array
 
 
 def best_mean(objective: Objective, components: Array) -> Mean:
-    terms, weights = objective.mean_terms, objective.weights
-    slope, curvature = objective.in_residual(jnp.zeros_like(weights), objective.spread(components))
-    weighted = weights * curvature
-    matrix, right, at_zero = sums(
-        (weighted, terms, terms),
-        (weighted, terms, [objective.response]),
-        (weights * slope, () if objective.even else terms),
-    )
+    def normal_equations(units: Objective) -> Requests:
+        terms, zeros = units.mean_terms, jnp.zeros_like(units.response)
+        slope, curvature = units.in_residual(zeros, units.spread(components))
+        return [
+            (units.weights * curvature, terms, terms),
+            (units.weights * curvature, terms, [units.response]),
+            (units.weights * slope, () if units.even else terms),
+        ]
+
+    matrix, right, at_zero = sums(normal_equations, objective)
     inverse, pivots = invert(matrix)
     coef = inverse @ (right[:, 0] if objective.even else right[:, 0] + at_zero)
     if len(coef) and (limits := objective.limits()) is not None:
@@ -102,39 +103,58 @@ def lower_bound(objective: Objective, components: Array) -> Array:
     """The objective is no less than this wherever every component is at least as large."""
     if not objective.even:
         return -jnp.inf
-    (least,) = sums((objective.weights * objective.loss(0.0, objective.spread(components)),))
+    (least,) = sums(lambda u: [(u.weights * u.loss(0.0, u.spread(components)),)], objective)
     return least + restriction(objective, components)
 
 
-def expand(objective: Objective, components: Array, order: int) -> Expansion:
-    """The value; from order 1, the gradient and information; from order 2, the rest.
+def value_at(objective: Objective, components: Array) -> Array:
+    coef = best_mean(objective, components).coef
+    (total,) = sums(
+        lambda u: [(u.weights * u.loss(u.residual(coef), u.spread(components)),)], objective
+    )
+    return total + restriction(objective, components)
+
+
+def information_at(objective: Objective, components: Array) -> Array:
+    return sums(lambda units: [_information(units, units.spread(components))], objective)[0]
+
+
+def expand(objective: Objective, components: Array, exact: bool) -> Expansion:
+    """The curvature is the Hessian if `exact`, and else the information.
 
     Each unit's derivatives come from autodiff, and the chain rule is a few sums.
     """
     mean = best_mean(objective, components)
-    residual, spread = objective.residual(mean.coef), objective.spread(components)
-    (loss, slope), (_, curvature) = _with_slope(lambda s: objective.in_spread(residual, s), spread)
-    mixed = _with_slope(lambda e: objective.in_spread(e, spread)[1], residual)[1]
-    terms, weights = objective.variance_terms, objective.weights
-    requests = [
-        (weights * loss,),
-        (weights * slope, terms),
-        (weights * objective.information(spread), terms, terms),
-        (weights * abs(loss),),
-        (weights * curvature, terms, terms),
-        (weights * mixed, objective.mean_terms, terms),
-    ]
-    totals = sums(*requests[: (1, 3, 6)[order]])
-    local = Expansion(*totals[:5])
-    if order == 2:
-        local = local._replace(hessian=local.hessian - totals[5].T @ mean.inverse @ totals[5])
+
+    def derivatives(units: Objective) -> Requests:
+        residual, spread = units.residual(mean.coef), units.spread(components)
+        (loss, slope), (_, curvature) = _with_slope(lambda s: units.in_spread(residual, s), spread)
+        mixed = _with_slope(lambda e: units.in_spread(e, spread)[1], residual)[1]
+        terms, weights = units.variance_terms, units.weights
+        if exact:
+            second = [
+                (weights * curvature, terms, terms),
+                (weights * abs(loss),),
+                (weights * mixed, units.mean_terms, terms),
+            ]
+        else:
+            second = [_information(units, spread)]
+        return [(weights * loss,), (weights * slope, terms), *second]
+
+    totals = sums(derivatives, objective)
+    value, gradient, curvature, magnitude = totals[:4] if exact else (*totals, None)
+    if exact:
+        curvature -= totals[4].T @ mean.inverse @ totals[4]
     if objective.restricted:
-        derivative = restriction
-        for name in ("value", "gradient", "hessian")[: order + 1]:
-            extra = derivative(objective, components)
-            local = local._replace(**{name: getattr(local, name) + extra})
-            derivative = jax.jacfwd(derivative, argnums=1)
-    return local
+        slope = jax.jacfwd(restriction, argnums=1)
+        value += restriction(objective, components)
+        gradient += slope(objective, components)
+        curvature += jax.jacfwd(slope, argnums=1)(objective, components) if exact else 0.0
+    return Expansion(value, gradient, curvature, magnitude)
+
+
+def _information(units: Objective, spread: Array) -> tuple[Any, ...]:
+    return units.weights * units.information(spread), units.variance_terms, units.variance_terms
 
 
 def _with_slope(function: Callable[[Array], Any], x: Array) -> tuple[Any, Any]:

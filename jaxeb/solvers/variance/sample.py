@@ -6,10 +6,10 @@ import numpy as np
 from jax import lax
 
 from jaxeb.core.pytree import Array
-from jaxeb.core.sums import sums, weighted_sum
+from jaxeb.core.sums import last_axis_block, sums, weighted_sum
 from jaxeb.solvers.variance.profile import Objective
 
-SMALLEST_SAMPLE, LARGEST_STRATUM = 2**11, 2**6
+SMALLEST_SAMPLE, LARGEST_STRATUM = 2**10, 2**6
 
 
 def importance_sample(objective: Objective) -> Objective:
@@ -24,8 +24,7 @@ def importance_sample(objective: Objective) -> Objective:
     depth = min(units // SMALLEST_SAMPLE, LARGEST_STRATUM)
     depth = 1 << (depth.bit_length() - 1)
     strata = units // depth
-    influences = _influences(objective)
-    totals = jnp.stack(sums(*((influence,) for influence in influences)))
+    totals = jnp.stack(sums(lambda units: [(each,) for each in _influences(units)], objective))
     shares = jnp.where(totals > 0, 1 / totals, 0.0)
 
     def draw(thresholds: Array) -> tuple[Array, ...]:
@@ -33,7 +32,7 @@ def importance_sample(objective: Objective) -> Objective:
 
         def add_layer(layer: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
             total, chosen, chosen_score = state
-            score = weighted_sum(shares, _influences(_take(objective, layer, strata)))
+            score = weighted_sum(shares, _influences(last_axis_block(objective, layer, strata)))
             before = (total <= thresholds) & (score > 0)
             return (
                 total + score,
@@ -49,13 +48,6 @@ def importance_sample(objective: Objective) -> Objective:
     chosen = layer * strata + jnp.arange(strata)
     sample = jax.tree.map(lambda leaf: leaf[..., chosen] if np.ndim(leaf) else leaf, objective)
     return sample.replace(weights=sample.weights * total / score)
-
-
-def _take(objective: Objective, layer: Array, strata: int) -> Objective:
-    def cut(leaf: Array) -> Array:
-        return lax.dynamic_slice_in_dim(leaf, layer * strata, strata, -1) if np.ndim(leaf) else leaf
-
-    return jax.tree.map(cut, objective)
 
 
 def _influences(objective: Objective) -> list[Array]:

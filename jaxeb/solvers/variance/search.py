@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxeb.core.pytree import Array, select
-from jaxeb.core.sums import sums
+from jaxeb.core.sums import Requests, sums
 from jaxeb.solvers.small import bounded_step
 from jaxeb.solvers.variance.basins import find_basins
 from jaxeb.solvers.variance.box import Box
@@ -31,13 +31,22 @@ def global_minimum(objective: Objective) -> Minimum:
 
 def match_moments(objective: Objective) -> Minimum:
     """Alternate the best mean with a non-negative regression of the excess squared residuals."""
-    terms, weights, noise = objective.variance_terms, objective.weights, objective.noise
-    metric, sizes, units = sums((weights, terms, terms), (weights * noise, terms), (weights,))
+    metric, sizes, count = sums(
+        lambda u: [
+            (u.weights, u.variance_terms, u.variance_terms),
+            (u.weights * u.noise, u.variance_terms),
+            (u.weights,),
+        ],
+        objective,
+    )
     floor = sizes / jnp.diag(metric)
 
     def step_from(components: Array, coef: Array) -> Array:
-        misfit = noise + objective.spread(components) - objective.residual(coef) ** 2
-        return bounded_step(metric, *sums((weights * misfit, terms)), components)
+        def gradient(units: Objective) -> Requests:
+            misfit = units.noise + units.spread(components) - units.residual(coef) ** 2
+            return [(units.weights * misfit, units.variance_terms)]
+
+        return bounded_step(metric, sums(gradient, objective)[0], components)
 
     def advance(state: tuple[Minimum, Array, Array]) -> tuple[Minimum, Array, Array]:
         point, last_step, rate = state
@@ -48,14 +57,14 @@ def match_moments(objective: Objective) -> Minimum:
         rate = jnp.where(step @ metric @ last_step < 0, rate / 2, jnp.minimum(1.0, 1.2 * rate))
         converged = size < 1e-10
         moved = components + jnp.where(converged, 1.0, rate) * step
-        gap = units * size**2 / 4
+        gap = count * size**2 / 4
         return Minimum(moved, 0.0, gap, point.steps + 1, converged, False), step, rate
 
     def unfinished(state: tuple[Minimum, Array, Array]) -> Array:
         point = state[0]
         return ~point.converged & (point.steps < MAX_STEPS) & ~jnp.isnan(point.gap)
 
-    zeros = jnp.zeros(len(terms))
+    zeros = jnp.zeros_like(floor)
     plain_mean = best_mean(objective.replace(noise=jnp.ones_like(objective.noise)), zeros).coef
     start = Minimum(step_from(zeros, plain_mean), 0.0, jnp.inf, 0, False, False)
     return lax.while_loop(unfinished, advance, (start, zeros, 1.0))[0]
