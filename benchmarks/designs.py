@@ -1,6 +1,8 @@
 """Simulated data for the benchmarks, and the timer that they share."""
 
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -41,6 +43,11 @@ def warm_seconds(call: Callable[[], Any], budget: float = 1.0) -> float:
     while len(times) < 5 or sum(times) < budget:
         times.append(seconds(call))
     return statistics.median(times)
+
+
+def peak_megabytes() -> float:
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e6
 
 
 def print_row(*cells: object) -> None:

@@ -3,10 +3,16 @@
 import concurrent.futures
 import itertools
 import multiprocessing
-import resource
-import sys
 
-from designs import GRID_POINTS, print_header, print_row, seconds, simulate, warm_seconds
+from designs import (
+    GRID_POINTS,
+    peak_megabytes,
+    print_header,
+    print_row,
+    seconds,
+    simulate,
+    warm_seconds,
+)
 
 import jaxeb as eb
 
@@ -21,8 +27,7 @@ def measure(prior: str, errors: str, n: int, grid: int | None) -> tuple[float, f
             raise RuntimeError(f"not converged: {n}, {prior}, {errors}")
 
     first, warm = seconds(call), warm_seconds(call)
-    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    return first, warm, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit
+    return first, warm, peak_megabytes()
 
 
 def main() -> None:
@@ -36,7 +41,7 @@ def main() -> None:
                 growth = f"{warm / previous:.1f}" if previous else ""
                 print_row(
                     prior, errors, "grid" if grid else "free", f"{n:,}", f"{first:.1f}",
-                    f"{warm * 1e3:,.1f}", growth, f"{memory / 1e6:.0f}",
+                    f"{warm * 1e3:,.1f}", growth, f"{memory:.0f}",
                 )  # fmt: skip
                 previous = warm
 

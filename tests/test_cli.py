@@ -133,3 +133,12 @@ def test_output_is_whole_and_never_over_the_input(run, tmp_path, monkeypatch):
     assert run(CLEAN, "--out", str(out))[0] == 1
     assert out.read_text() == written
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "out.csv"]
+
+
+@pytest.mark.parametrize("method", ["sure", "ebml", "ebmm"])
+def test_normal_priors(tmp_path, method):
+    (tmp_path / "in.csv").write_text("x\n-4\n-2\n0\n2\n4\n")
+    options = ["--estimate=x", "--se=2", f"--method={method}", f"--out={tmp_path / 'out.csv'}"]
+    assert main(["fit", str(tmp_path / "in.csv"), *options]) == 0
+    table = pd.read_csv(tmp_path / "out.csv")
+    np.testing.assert_allclose(table.posterior_mean, table.x / 2, atol=1e-9)

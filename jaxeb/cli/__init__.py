@@ -10,7 +10,7 @@ import jax
 
 import jaxeb
 from jaxeb.cli.demo import demo
-from jaxeb.cli.fit import fit_file
+from jaxeb.cli.fit import METHODS, fit_file
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     add("file", type=Path, metavar="FILE", help="a CSV or TSV file with a header")
     add("--estimate", required=True, metavar="COL", help="the column of estimates")
     add("--se", required=True, metavar="COL", help="the column of standard errors, or one number")
-    add("--method", choices=["npmle"], default="npmle", help="how to estimate the prior")
+    add("--method", choices=METHODS, default="npmle", help="how to estimate the prior")
     add(
         "--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if the file is ambiguous"
     )

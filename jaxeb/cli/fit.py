@@ -3,6 +3,7 @@
 import argparse
 import sys
 import warnings
+from collections.abc import Callable
 
 import jaxeb as eb
 from jaxeb.cli.numbers import is_number, parse_columns
@@ -10,6 +11,12 @@ from jaxeb.cli.tables import check_destination, read_table, write_table
 from jaxeb.core.checks import Findings, RowError
 
 NOT_CONVERGED = 3
+METHODS: dict[str, Callable[[eb.NormalData], eb.Fit]] = {
+    "npmle": eb.npmle,
+    "sure": eb.sure,
+    "ebml": eb.ebml,
+    "ebmm": eb.ebmm,
+}
 
 
 def fit_file(options: argparse.Namespace) -> int:
@@ -24,7 +31,7 @@ def fit_file(options: argparse.Namespace) -> int:
         se = float(options.se) if common_se else columns[options.se]
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", eb.JaxebWarning)
-            fit = eb.npmle(eb.NormalData(columns[options.estimate], se=se))
+            fit = METHODS[options.method](eb.NormalData(columns[options.estimate], se=se))
     except RowError as error:
         raise ValueError(error.describe(table.name_lines)) from None
     for warning in (record.message for record in caught):

@@ -34,7 +34,7 @@ def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
             result = function(*args, **kwargs)
         leaves, layout = jax.tree.flatten(result)
         require_float64(leaves)
-        return layout.unflatten(map(_to_numpy, leaves))
+        return jax.tree.unflatten(layout, map(_to_numpy, leaves))
 
     return wrapper
 

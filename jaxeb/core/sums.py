@@ -70,7 +70,7 @@ def _sum_all(requests: Requests) -> list[Array]:
         else:
             positions[index] = position + len(terms)
             terms += [values * product for product in products]
-    totals = _fused_sums(terms) if terms else None
+    totals: Array = _fused_sums(terms) if terms else None
     return [totals[positions[i]] if i in positions else r for i, r in enumerate(results)]
 
 

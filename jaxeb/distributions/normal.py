@@ -28,10 +28,9 @@ class Normal(Distribution):
         if unnamed or (sd is None) == (var is None):
             raise TypeError("give the mean, and then exactly one of sd= and var=, by name")
         name, spread = ("sd", sd) if var is None else ("var", var)
-        given = {"mean": mean, name: spread}
-        mean, spread = (
-            column if np.ndim(given[key]) else column[0] for key, column in as_columns(given).items()
-        )
+        single = np.ndim(mean) == 0, np.ndim(spread) == 0
+        columns = as_columns({"mean": mean, name: spread}).values()
+        mean, spread = (c[0] if one else c for c, one in zip(columns, single, strict=True))
         enforce(
             {
                 "mean must be finite": abs(mean) < np.inf,
@@ -75,9 +74,7 @@ class Normal(Distribution):
     def check(self, data: Data) -> None:
         require_normal(data, "a Normal prior")
         if self.shape not in ((), (len(data),)):
-            raise ValueError(
-                f"the prior has shape {self.shape}, but there are {len(data):,} units"
-            )
+            raise ValueError(f"the prior has shape {self.shape}, but there are {len(data):,} units")
 
     def split(self) -> tuple["Normal | None", "Normal | None"]:
         if not self.shape:
@@ -92,11 +89,11 @@ class Normal(Distribution):
         estimate = jnp.where(missing, self.mean, unit.estimate)
         noise = jnp.where(missing, 1.0, unit.se) ** 2
         shrunk = jnp.where(missing, 1.0, noise / (noise + self.var))
-        kept = self.var / (noise + self.var)
+        kept = jnp.where(missing, 0.0, self.var / (noise + self.var))
         # Starting from the nearer end keeps every digit, and makes a point mass exact.
         error = estimate - self.mean
         mean = jnp.where(shrunk > 0.5, self.mean + kept * error, estimate - shrunk * error)
-        poison = jnp.where(unit.valid() & (self.var >= 0), 1.0, jnp.nan)
+        poison = jnp.where(unit.valid() & ~(self.var < 0), 1.0, jnp.nan)
         return self.replace(mean=mean * poison, var=self.var * shrunk * poison)
 
     def _below(self, distance: Array) -> Array:

@@ -103,7 +103,7 @@ def wpe(data: NormalData, estimate: Any) -> Array:
     return mean_square(*_padded((data, error / data.se)), weighted=False)
 
 
-def risk_estimate(data: NormalData, prior: Normal, weighted: bool) -> Array:
+def risk_estimate(data: NormalData, prior: Normal, weighted: Array) -> Array:
     def risk(residual: Array, noise: Array, spread: Array) -> Array:
         return noise + risk_change(residual, noise, spread)
 
@@ -114,13 +114,13 @@ def log_likelihood(data: NormalData, prior: Normal) -> Array:
     return _totals(log_density, data, prior, weighted=False)[0]
 
 
-@functools.partial(jax.jit, static_argnames="weighted")
-def mean_square(data: NormalData, errors: Array, weighted: bool) -> Array:
+@jax.jit
+def mean_square(data: NormalData, errors: Array, weighted: Array) -> Array:
     units, origin = _with_estimates(data, errors), Normal.unchecked(mean=0.0, var=0.0)
     return jnp.divide(*_totals(lambda error, *_: error**2, units, origin, weighted))
 
 
-def _expected_loss(at_truth: NormalData, prior: Normal, weighted: bool) -> Array:
+def _expected_loss(at_truth: NormalData, prior: Normal, weighted: Array) -> Array:
     def loss(bias: Array, noise: Array, spread: Array) -> Array:
         shrunk = shrinkage(noise, spread)
         return (shrunk * bias) ** 2 + noise * (1 - shrunk) ** 2
@@ -129,7 +129,7 @@ def _expected_loss(at_truth: NormalData, prior: Normal, weighted: bool) -> Array
 
 
 def _totals(
-    of_unit: Callable[..., Array], data: NormalData, prior: Normal, weighted: bool
+    of_unit: Callable[..., Array], data: NormalData, prior: Normal, weighted: Array
 ) -> list[Array]:
     """The weighted sum of a function of residual, noise and spread, and the sum of the weights."""
 
@@ -139,7 +139,9 @@ def _totals(
         missing = units.missing()
         residual = jnp.where(missing, 0.0, units.estimate - priors.mean)
         noise, spread = jnp.where(missing, 1.0, units.se) ** 2, jnp.where(missing, 0.0, priors.var)
-        weights = ~missing * jnp.where(units.valid(), 1.0, jnp.nan) / (noise if weighted else 1.0)
+        weights = (
+            ~missing * jnp.where(units.valid(), 1.0, jnp.nan) / jnp.where(weighted, noise, 1.0)
+        )
         return [(weights * of_unit(residual, noise, spread),), (weights,)]
 
     return sums(requests, (data, prior))
@@ -164,7 +166,7 @@ def _evaluate(
     return _at_point(criterion, options, *_padded((data, terms), point), point)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=0)
 def _at_point(
     criterion: Callable[..., Array], options: Any, data: NormalData, terms: Terms, point: Any
 ) -> Array:

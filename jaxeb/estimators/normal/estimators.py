@@ -114,7 +114,7 @@ def _fit(
     mu = None if mu is None else as_number("mu", mu)
     delta = None if delta is None else as_delta(delta, terms)
     review_units(data, parameters=len(terms.mean) + (len(terms.variance) if delta is None else 0))
-    fit, collinear = fit_model(kind, Model(data, terms, truth, mu, delta), weighted)
+    fit, collinear = fit_model(kind, Model(data, terms, truth, mu, delta, weighted))
     names = {"variance_terms": column_names(given[0]), "mean_terms": column_names(given[2])}
     estimate, prior = head((fit.estimate, fit.prior), len(data))
     fit = fit.replace(data=data, estimate=estimate, prior=prior, _names=names)
@@ -124,7 +124,7 @@ def _fit(
 
 
 def _explain_failure(fit: NormalFit, collinear: Array, names: Any, free_mu: bool) -> None:
-    def label(argument: str, index: int) -> str:
+    def label(argument: str, index: Any) -> str:
         return f"column {repr(names[argument][index]) if names[argument] else index} of {argument}"
 
     units, coefficients = np.count_nonzero(~np.asarray(fit.data.missing())), len(fit.coef) + free_mu

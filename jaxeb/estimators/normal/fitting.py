@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.scipy.linalg import block_diag
 
 from jaxeb.core.blocks import padded_size, stack_columns
@@ -21,103 +22,63 @@ from jaxeb.estimators.normal.standard_form import StandardForm, collinear_varian
 from jaxeb.estimators.normal.uncertainty import covariances
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.solvers.convergence import Convergence, Status
+from jaxeb.solvers.variance.descent import Minimum
+from jaxeb.solvers.variance.moments import match_moments
 from jaxeb.solvers.variance.profile import Objective, best_mean
-from jaxeb.solvers.variance.sample import SMALLEST_SAMPLE
-from jaxeb.solvers.variance.search import global_minimum, match_moments
+from jaxeb.solvers.variance.search import FIRST_SAMPLE, global_minimum
+
+# Below this share of its diagonal entry, a pivot of the normal equations has too few digits.
+SOUND_PIVOT = 1e-11
 
 
 class Model(NamedTuple):
-    """The inputs of a fit. `mu` and `delta` are None unless fixed."""
+    """The inputs of a fit. `truth` is the oracle's; `mu` and `delta` are None unless fixed."""
 
     data: NormalData
     terms: Terms
-    truth: Array | None
-    mu: Array | None
-    delta: Array | None
+    truth: Array
+    mu: Array
+    delta: Array
+    weighted: Array
 
 
 @in_float64
-def fit_model(kind: type[Objective], model: Model, weighted: bool) -> tuple[NormalFit, Array]:
+def fit_model(kind: type[Objective], model: Model) -> tuple[NormalFit, Array]:
     """The fit, padded and without its data, and which variance and mean terms are collinear."""
     model = without_derivatives(model)
     size = padded_size(len(model.data), model)
-    size += -size % SMALLEST_SAMPLE if size > SMALLEST_SAMPLE else 0
+    size += -size % FIRST_SAMPLE if size > FIRST_SAMPLE else 0
     leaves, layout = jax.tree.flatten(model)
     per_unit = tuple(np.ndim(leaf) == 1 and leaf is not model.delta for leaf in leaves)
     table = stack_columns(list(itertools.compress(leaves, per_unit)), size)
     shared = [leaf for leaf, each in zip(leaves, per_unit, strict=True) if not each]
-    solve = functools.partial(_unpack_and_fit, (kind, weighted, layout, per_unit))
-    return one_at_a_time(solve, table, shared)
+    return one_at_a_time(functools.partial(_fit, (kind, layout, per_unit)), table, shared)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _unpack_and_fit(static: Any, table: Array, shared: list[Array]) -> tuple[NormalFit, Array]:
-    kind, weighted, layout, per_unit = static
+def _fit(static: Any, table: Array, shared: list[Array]) -> tuple[NormalFit, Array]:
+    kind, layout, per_unit = static
     columns, others = iter(table), iter(shared)
     model = layout.unflatten([next(columns if each else others) for each in per_unit])
-    return _fit(kind, model, weighted)
 
-
-def _fit(kind: type[Objective], model: Model, weighted: bool) -> tuple[NormalFit, Array]:
-    data, terms = model.data, model.terms
-    form = standardise(data, terms, model.mu, model.delta)
+    form = standardise(model.data, model.terms, model.mu, model.delta)
     collinear = jnp.append(collinear_variance(form.units), form.collinear_mean)
-    objective = _objective(kind, form, model, weighted)
-    valid = _is_valid(model, objective) & ~collinear.any()
+    objective = _objective(kind, form, model)
+    poison = jnp.where(_is_valid(model, objective) & ~collinear.any(), 1.0, jnp.nan)
     # A solver that is given NaN stops at once.
-    objective = objective.replace(weights=objective.weights * jnp.where(valid, 1.0, jnp.nan))
-
+    objective = objective.replace(weights=objective.weights * poison)
     found = (match_moments if kind is Moments else global_minimum)(objective)
-    poison = jnp.where(valid, 1.0, jnp.nan)
-    best = best_mean(objective, found.components)
-    mean = form.mean(best.coef) * poison
-    components = found.components @ form.to_components * poison
-    delta = model.delta
-    if delta is None:
-        delta = jnp.where(components[1:] == 0, 0.0, components[1:] / components[0])
-
-    in_mean, in_variance = covariances(objective, found.components)
-    covariance = block_diag(
-        form.to_mean.T @ in_mean @ form.to_mean,
-        form.to_components.T @ in_variance @ form.to_components,
-    )
-    on_bound = (found.components == 0) @ (form.to_components != 0)
-    defined = jnp.append(jnp.ones(len(mean), bool), ~on_bound) & (kind is not RealisedLoss)
-    covariance *= jnp.where(defined & defined[:, None], poison, jnp.nan)
-
-    prior = terms.prior(mean[0], mean[1:], components)
-    estimate = prior.condition(data).mean
-    if model.truth is None:
-        risk = criteria.risk_estimate(data, prior, weighted)
-    else:
-        risk = criteria.mean_square(data, estimate - model.truth, weighted)
-    converged = found.converged & valid
-    status = jnp.select([converged, ~valid], [Status.CONVERGED, Status.BAD_INPUT], Status.STALLED)
-    clipped = (jnp.diag(best.inverse)[:1] == 0).any()
-    fit = NormalFit(
-        data=None,
-        estimate=estimate,
-        prior=prior,
-        log_likelihood=criteria.log_likelihood(data, prior),
-        convergence=Convergence(converged, found.gap * poison, found.steps, status),
-        mu=mean[0],
-        coef=mean[1:],
-        components=components,
-        delta=delta * poison,
-        covariance=covariance,
-        risk=risk,
-        on_boundary=valid & (on_bound.any() | found.unbounded | clipped),
-        base_variance=jnp.nan if terms.base.ndim else terms.base,
-    )
-    return fit, collinear
+    found = found._replace(components=found.components * poison, gap=found.gap * poison)
+    return _report(model, form, objective, found, valid=poison == 1), collinear
 
 
-def _objective(kind: type[Objective], form: StandardForm, model: Model, weighted: bool) -> Any:
+def _objective(kind: type[Objective], form: StandardForm, model: Model) -> Objective:
     fields = vars(form.units).copy()
     ones, noise = form.units.weights, form.units.noise
     if issubclass(kind, RiskEstimate):
         # In nats: the divergence between N(estimate, noise) and N(truth, noise).
-        fields["weights"] = ones / (2 * noise if weighted else 2 * (ones @ noise) / (ones @ ones))
+        typical = lax.cond(model.weighted, lambda: 1.0, lambda: ones @ noise / (ones @ ones))
+        fields["weights"] = ones / (2 * jnp.where(model.weighted, noise, typical))
     if kind is RealisedLoss:
         estimate = jnp.where(ones > 0, model.data.estimate, 0.0)
         bound = abs(estimate).max() if model.mu is None else jnp.inf
@@ -138,3 +99,48 @@ def _is_valid(model: Model, objective: Objective) -> Array:
     if model.delta is not None:
         valid &= ((model.delta >= 0) & (model.delta < jnp.inf)).all()
     return valid if model.mu is None else valid & jnp.isfinite(model.mu)
+
+
+def _report(
+    model: Model, form: StandardForm, objective: Objective, found: Minimum, valid: Array
+) -> NormalFit:
+    data, terms = model.data, model.terms
+    best = best_mean(objective, found.components)
+    mean, components = form.mean(best.coef), found.components @ form.to_components
+    delta = model.delta
+    if delta is None:
+        delta = jnp.where(components[1:] == 0, 0.0, components[1:] / components[0])
+    prior = terms.prior(mean[0], mean[1:], components)
+    estimate = prior.condition(data).mean * jnp.where(valid, 1.0, jnp.nan)
+    if model.truth is None:
+        risk = criteria.risk_estimate(data, prior, model.weighted)
+    else:
+        risk = criteria.mean_square(data, estimate - model.truth, model.weighted)
+
+    in_mean, in_variance = covariances(objective, found.components)
+    covariance = block_diag(
+        form.to_mean.T @ in_mean @ form.to_mean,
+        form.to_components.T @ in_variance @ form.to_components,
+    )
+    at_zero = (found.components == 0) @ (form.to_components != 0)
+    defined = jnp.append(jnp.ones(len(mean), bool), ~at_zero) & (model.truth is None)
+    clipped = (jnp.diag(best.inverse)[:1] == 0).any()
+
+    sound = (best.pivots > SOUND_PIVOT * jnp.diag(best.curvature)).all()
+    converged = found.converged & sound & valid
+    status = jnp.select([converged, ~valid], [Status.CONVERGED, Status.BAD_INPUT], Status.STALLED)
+    return NormalFit.unchecked(
+        data=None,
+        estimate=estimate,
+        prior=prior,
+        log_likelihood=criteria.log_likelihood(data, prior),
+        convergence=Convergence(converged, found.gap, found.steps, status),
+        mu=mean[0],
+        coef=mean[1:],
+        components=components,
+        delta=delta,
+        covariance=covariance * jnp.where(defined & defined[:, None], 1.0, jnp.nan),
+        risk=risk,
+        on_boundary=valid & (at_zero.any() | found.unbounded | clipped),
+        base_variance=jnp.nan if terms.base.ndim else terms.base,
+    )

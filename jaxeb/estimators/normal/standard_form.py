@@ -61,7 +61,8 @@ def standardise(
     origins = jnp.array([column[best] if mu is None else 0.0 for column in terms.mean])
     free = slice(0 if mu is None else 1, None)
     to_mean = jnp.eye(1 + len(origins)).at[1:, 0].set(-origins)[free]
-    basis, collinear = (1.0,)[free], jnp.zeros(0, bool)
+    basis: Array = (1.0,)[free]
+    collinear = jnp.zeros(0, bool)
     if terms.mean:
         columns = kept(jnp.stack(terms.mean) - origins[:, None])
         basis, to_mean = _orthogonalise(jnp.vstack([ones, columns])[free], to_mean, ones / noise)

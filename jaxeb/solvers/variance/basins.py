@@ -14,6 +14,7 @@ from jaxeb.solvers.variance.descent import relative_size
 from jaxeb.solvers.variance.profile import Objective, best_mean, expand, value_at
 
 MAX_BASINS, MAX_STEPS, HELD_STEPS = 8, 30, 3
+MAX_WORK = 2**19  # batches times units
 # Relative sizes: a step that ends a run, a distance within a basin, a step that shows curvature.
 SETTLED, NEAR, LOCAL = 0.03, 0.25, 0.7
 
@@ -24,7 +25,7 @@ class Basins(NamedTuple):
     points: Array
     values: Array
 
-    def count(self) -> Array:
+    def found(self) -> Array:
         return (self.values < jnp.inf).sum()
 
 
@@ -35,16 +36,18 @@ class _Run(NamedTuple):
     step: Array
 
 
-def find_basins(objective: Objective, box: Box) -> Basins:
+def find_basins(objective: Objective, box: Box, least_batches: Array) -> Basins:
     size, units = len(box.floor), (objective.weights > 0).sum()
     # Single units make small basins, so few units, like many components, need more starts.
     least = 2.0 ** max(size - 3, 0) * jnp.clip((90 / units) ** 3, 1, 8 if size > 1 else 2)
+    most = min(MAX_BATCHES, max(4, MAX_WORK // len(objective.weights)))
     guess = _rough_guess(objective)
     guess_value = value_at(objective, guess)
 
     def unfinished(state: tuple[Basins, Array]) -> Array:
-        found, batches = jnp.maximum(state[0].count(), 1), state[1]
-        return batches < jnp.minimum(found * jnp.maximum(least, found), MAX_BATCHES)
+        found, batches = jnp.maximum(state[0].found(), 1), state[1]
+        wanted = jnp.maximum(found * jnp.maximum(least, found), least_batches)
+        return batches < jnp.minimum(wanted, most)
 
     def add_batch(state: tuple[Basins, Array]) -> tuple[Basins, Array]:
         basins, batch = state

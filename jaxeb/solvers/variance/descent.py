@@ -16,6 +16,8 @@ MAX_STEPS = 500
 # Relative sizes of a step: one that Newton's method may take, and one that ends the descent.
 NEWTON_SIZE, FINAL_SIZE = 1e-2, 1e-5
 ROUNDING = 1e-14
+# A full Newton step would fail the test of sufficient decrease about half of the time.
+FIRST_RATE = 0.95
 
 
 class Minimum(NamedTuple):
@@ -29,6 +31,9 @@ class Minimum(NamedTuple):
     converged: Array
     unbounded: Array
 
+    def unfinished(self) -> Array:
+        return ~self.converged & (self.steps < MAX_STEPS) & ~jnp.isnan(self.gap)
+
 
 def relative_size(step: Array, components: Array, floor: Array) -> Array:
     """A bound on the relative change in any unit's variance. See `Box` for `floor`."""
@@ -36,7 +41,8 @@ def relative_size(step: Array, components: Array, floor: Array) -> Array:
 
 
 def descend(objective: Objective, start: Array, floor: Array) -> Minimum:
-    def advance(state: Minimum) -> Minimum:
+    def advance(carry: tuple[Minimum, Array]) -> tuple[Minimum, Array]:
+        state, rate = carry
         components = state.components
         local = expand(objective, components, exact=True)
         metric, convex = _metric(objective, local, components, floor)
@@ -44,21 +50,20 @@ def descend(objective: Objective, start: Array, floor: Array) -> Minimum:
         gap = abs(local.gradient @ step + step @ metric @ step / 2)
         size = relative_size(step, components, floor)
         newton, flat = convex & (size < NEWTON_SIZE), gap <= ROUNDING * local.magnitude
-        moved = lax.cond(
+        # The information can overstate the curvature many times over, so its steps may grow.
+        rate = jnp.where(convex, FIRST_RATE, jnp.maximum(rate, FIRST_RATE))
+        moved, rate = lax.cond(
             newton | flat,
-            lambda: components + newton * step,
-            lambda: _projected_gradient(objective, components, local, metric, gap),
+            lambda: (components + newton * step, rate),
+            lambda: _projected_gradient(objective, components, local, metric, gap, rate),
         )
         converged = flat | (newton & (size < FINAL_SIZE))
         unbounded = flat & (step > NEWTON_SIZE * (components + floor)).any()
-        return Minimum(
-            moved, local.value - gap * newton, gap, state.steps + 1, converged, unbounded
-        )
+        value = local.value - gap * newton
+        return Minimum(moved, value, gap, state.steps + 1, converged, unbounded), rate
 
-    def unfinished(state: Minimum) -> Array:
-        return ~state.converged & (state.steps < MAX_STEPS) & ~jnp.isnan(state.gap)
-
-    return lax.while_loop(unfinished, advance, Minimum(start, jnp.inf, jnp.inf, 0, False, False))
+    first = Minimum(start, jnp.inf, jnp.inf, 0, False, False)
+    return lax.while_loop(lambda carry: carry[0].unfinished(), advance, (first, FIRST_RATE))[0]
 
 
 def _metric(
@@ -74,8 +79,8 @@ def _metric(
 
 
 def _projected_gradient(
-    objective: Objective, start: Array, local: Expansion, metric: Array, gap: Array
-) -> Array:
+    objective: Objective, start: Array, local: Expansion, metric: Array, gap: Array, rate: Array
+) -> tuple[Array, Array]:
     """One step with a line search, in coordinates where the curvature and the gain are 1.
 
     jaxopt's step sizes and tolerances are absolute, so they are safe in no other units.
@@ -105,9 +110,8 @@ def _projected_gradient(
         rescaled, project, acceleration=False, implicit_diff=False, maxls=40
     )
     origin = jnp.zeros_like(start)
-    # A full step would fail the test of sufficient decrease about half of the time.
-    state = solver.init_state(origin)._replace(stepsize=jnp.asarray(0.95))
-    return components_at(solver.update(origin, state).params)
+    point, state = solver.update(origin, solver.init_state(origin)._replace(stepsize=rate))
+    return components_at(point), state.stepsize
 
 
 def _jaxopt() -> Any:

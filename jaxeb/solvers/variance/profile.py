@@ -57,11 +57,13 @@ class Objective(Pytree):
 
 
 class Mean(NamedTuple):
-    """The best coefficients, and the inverse and the pivots of the curvature in the free ones."""
+    """The best coefficients, with the curvature in them, its pivots, and its inverse in the free
+    directions."""
 
     coef: Array
-    inverse: Array
+    curvature: Array
     pivots: Array
+    inverse: Array
 
 
 class Expansion(NamedTuple):
@@ -89,8 +91,8 @@ def best_mean(objective: Objective, components: Array) -> Mean:
     if len(coef) and (limits := objective.limits()) is not None:
         excess, response = coef[0] - jnp.clip(coef[0], *limits), inverse[0] / inverse[0, 0]
         coef -= excess * response
-        inverse -= (excess != 0) * jnp.outer(inverse[0], response)
-    return Mean(coef, inverse, pivots)
+        inverse -= (excess != 0) * jnp.outer(inverse[0], response.at[0].set(1.0))
+    return Mean(coef, matrix, pivots, inverse)
 
 
 def restriction(objective: Objective, components: Array) -> Array:
@@ -142,7 +144,7 @@ def expand(objective: Objective, components: Array, exact: bool) -> Expansion:
         return [(weights * loss,), (weights * slope, terms), *second]
 
     totals = sums(derivatives, objective)
-    value, gradient, curvature, magnitude = totals[:4] if exact else (*totals, None)
+    value, gradient, curvature = totals[:3]
     if exact:
         curvature -= totals[4].T @ mean.inverse @ totals[4]
     if objective.restricted:
@@ -150,7 +152,7 @@ def expand(objective: Objective, components: Array, exact: bool) -> Expansion:
         value += restriction(objective, components)
         gradient += slope(objective, components)
         curvature += jax.jacfwd(slope, argnums=1)(objective, components) if exact else 0.0
-    return Expansion(value, gradient, curvature, magnitude)
+    return Expansion(value, gradient, curvature, totals[3] if exact else None)
 
 
 def _information(units: Objective, spread: Array) -> tuple[Any, ...]:

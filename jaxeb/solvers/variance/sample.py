@@ -1,5 +1,7 @@
 """A weighted sample of the units, on which a large problem is searched for basins."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,20 +11,18 @@ from jaxeb.core.pytree import Array
 from jaxeb.core.sums import last_axis_block, sums, weighted_sum
 from jaxeb.solvers.variance.profile import Objective
 
-SMALLEST_SAMPLE, LARGEST_STRATUM = 2**10, 2**6
 
-
-def importance_sample(objective: Objective) -> Objective:
-    """One unit from each stratum, weighted so that every sum stays unbiased.
+def importance_sample(objective: Objective, size: int) -> Objective:
+    """About `size` units: one from each stratum, weighted so that every sum stays unbiased.
 
     A unit that dominates some sum (an outlier, a very precise one, the only one with some term) is
     all but certain to be drawn. The draws are fixed, so a fit can be repeated.
     """
     units = len(objective.weights)
-    if units <= SMALLEST_SAMPLE:
+    # The number of units is a multiple of a large power of two.
+    depth = math.gcd(units, 1 << max(units // size, 1).bit_length() - 1)
+    if depth == 1:
         return objective
-    depth = min(units // SMALLEST_SAMPLE, LARGEST_STRATUM)
-    depth = 1 << (depth.bit_length() - 1)
     strata = units // depth
     totals = jnp.stack(sums(lambda units: [(each,) for each in _influences(units)], objective))
     shares = jnp.where(totals > 0, 1 / totals, 0.0)
