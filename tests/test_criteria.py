@@ -48,7 +48,7 @@ def test_bad_hyperparameters(x64):
         eb.mgs(data, 0, -1)
     with pytest.raises(ValueError, match=r"components=fit\.components"):
         eb.mgs(data, 0, 0, np.inf, [1, 2])
-    with pytest.raises(ValueError, match="delta must have one value for each column"):
+    with pytest.raises(ValueError, match="variance_terms needs delta="):
         eb.mgs(data, 0, 1, variance_terms=[1, 2])
     with pytest.raises(ValueError, match="truth must be finite: see row 1"):
         eb.true_risk(data, [0, np.nan], 0, 1)

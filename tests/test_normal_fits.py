@@ -167,7 +167,7 @@ def test_posteriors_of_fitted_and_new_units():
     exact = stats.norm(data.estimate - shrunk * (data.estimate - fit.mu), (spread * shrunk) ** 0.5)
     posterior = fit.posterior()
     np.testing.assert_allclose([fit.estimate, posterior.mean], [exact.mean()] * 2)
-    np.testing.assert_allclose(fit.to_frame().posterior_sd, exact.std())
+    np.testing.assert_allclose(posterior.sd, exact.std())
     np.testing.assert_allclose(posterior.cdf(0.5), exact.cdf(0.5))
     np.testing.assert_allclose(posterior.quantile([0.1, 0.8]), exact.ppf([[0.1], [0.8]]))
     np.testing.assert_allclose(posterior.lfsr(), np.minimum(exact.cdf(0), exact.sf(0)))
@@ -186,6 +186,32 @@ def test_a_variance_of_zero_is_an_exact_point_mass():
     assert {*fit.estimate, *posterior.quantile([0, 0.5, 1]).ravel()} == {fit.mu}
     assert {*posterior.sd, *posterior.lfsr(), *posterior.cdf(0.2)} == {0}
     assert {*posterior.cdf(fit.mu)} == {1}
+
+
+def test_the_tables_sd_allows_for_the_hyperparameters():
+    data, covariates = regression(0)
+    fit, design = eb.ebml(data, mean_terms=covariates), np.c_[np.ones(40), covariates]
+    variance = data.se**2 + fit.lam
+    shrunk, of_mean = data.se**2 / variance, np.diag(design @ fit.covariance[:3, :3] @ design.T)
+    prasad_rao = fit.lam * shrunk + shrunk**2 * (of_mean + 2 * fit.lam_se**2 / variance)
+    np.testing.assert_allclose(fit.to_frame().posterior_sd ** 2, prasad_rao)
+
+
+@pytest.mark.parametrize("lam", [0.05, 0.3, 3])
+@pytest.mark.parametrize("estimator", [eb.sure, eb.ebml, eb.ebmm])
+def test_the_tables_sd_covers_with_few_units(estimator, lam):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        data, _, truth = simulate(rng, 20, lam=lam, delta=0)
+        fit = estimator(data)
+        covered.append(abs(fit.estimate - truth) < 1.96 * fit.estimate_sd)
+    assert np.mean(covered) > 0.92
+
+
+def test_the_standard_error_of_sures_mean_covers_with_few_units():
+    rng = np.random.default_rng(0)
+    fits = [eb.sure(*simulate(rng, 60, lam=6, delta=1.5)[:2]) for _ in range(600)]
+    assert 0.925 < np.mean([abs(fit.mu - 1) < 1.96 * fit.mu_se for fit in fits]) < 0.98
 
 
 def test_missing_units_keep_their_rows_and_may_lack_terms():
@@ -234,6 +260,7 @@ Z = np.arange(1.0, 9)
         ({"base_variance": -1}, "base_variance must be finite and not negative"),
         ({"mean_terms": np.c_[Z, np.ones(8)]}, "column 1 of mean_terms is collinear with the int"),
         ({"mean_terms": pd.Series(Z, index=Z)}, "must have the same index"),
+        ({"mean_terms": pd.Series(Z, dtype="category")}, "holds categories.*get_dummies"),
         ({"mu": np.nan}, "mu must be one finite number"),
         ({"loss": "l1"}, "loss must be 'weighted' or 'unweighted'"),
     ],
@@ -263,7 +290,7 @@ def test_vmap_matches_eager_and_isolates_bad_data(x64, estimator):
         np.testing.assert_allclose(fits.delta_se[index], eager.delta_se, rtol=1e-7)
     assert fits.convergence.status.tolist() == [0, 0] + [eb.Status.BAD_INPUT] * 3
     assert np.isnan(fits.estimate[2:]).all()
-    assert np.isnan([fits.mu[2:], fits.lam[2:], fits.risk[2:]]).all()
+    assert np.isnan([fits.mu[2:], fits.lam[2:], fits.risk[2:], fits.lam_se[2:]]).all()
 
 
 def test_differentiating_a_fit_raises(x64):

@@ -83,9 +83,22 @@ def column_names(values: Any) -> Names:
     return None if columns is None else tuple(map(str, columns))
 
 
+def _holds_categories(values: Any) -> bool:
+    """Whether a pandas or Polars column has labels, which may look like numbers."""
+    if isinstance(values, np.ndarray):
+        return False
+    kinds = values.dtypes if hasattr(values, "columns") else [getattr(values, "dtype", "")]
+    return any(str(kind).lower().startswith(("categor", "enum", "str")) for kind in kinds)
+
+
 def _columns(name: str, values: Any, units: int) -> tuple[Array, ...]:
     if values is None:
         return ()
+    if _holds_categories(values):
+        raise ValueError(
+            f"{name} holds categories or text; make indicator columns of them first, as with "
+            "pandas.get_dummies(..., drop_first=True)"
+        )
     matrix = as_floats(name, values, copy=False)
     if matrix.ndim not in (1, 2) or len(matrix) != units:
         raise ValueError(

@@ -16,10 +16,12 @@ class NormalFit(Fit):
     """The prior has mean `mu + mean_terms @ coef`, and its variance is `components`, which is
     (lam, lam * delta), applied to `base_variance` and the variance terms.
 
+    `estimate_sd` is the posterior sd, widened for the error in the hyperparameters.
     `covariance` is that of (mu, *coef, *components): 0 for what was fixed, and NaN for a component
     on its bound. `base_variance` is NaN if each unit had its own.
     """
 
+    estimate_sd: Array
     mu: Array
     coef: Array
     components: Array
@@ -93,6 +95,9 @@ class NormalFit(Fit):
                     f"as many in {argument}=; got {len(columns)}"
                 )
         return posterior.replace(prior=terms.prior(self.mu, self.coef, self.components))
+
+    def summaries(self) -> dict[str, Array]:
+        return {"posterior_mean": self.estimate, "posterior_sd": self.estimate_sd}
 
     def term_names(self, argument: str) -> Names:
         """The columns of "mean_terms" or "variance_terms", if that was a data frame."""

@@ -60,6 +60,8 @@ def as_hyperparameters(
 
 def _as_vector(name: str, values: Any, count: int, terms_name: str) -> Array:
     values = as_floats(name, values)
+    if count and not values.size:
+        raise ValueError(f"{terms_name} needs {name}=, with one value for each column")
     if values.ndim > 1 or values.size != count:
         raise ValueError(
             f"{name} must have one value for each column of {terms_name}, which is {count}; "

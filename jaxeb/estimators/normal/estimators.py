@@ -116,8 +116,8 @@ def _fit(
     review_units(data, parameters=len(terms.mean) + (len(terms.variance) if delta is None else 0))
     fit, collinear = fit_model(kind, Model(data, terms, truth, mu, delta, weighted))
     names = {"variance_terms": column_names(given[0]), "mean_terms": column_names(given[2])}
-    estimate, prior = head((fit.estimate, fit.prior), len(data))
-    fit = fit.replace(data=data, estimate=estimate, prior=prior, _names=names)
+    per_unit = {name: getattr(fit, name) for name in ("estimate", "estimate_sd", "prior")}
+    fit = fit.replace(data=data, _names=names, **head(per_unit, len(data)))
     if not is_traced(fit.convergence) and not np.asarray(fit.convergence.converged):
         _explain_failure(fit, np.asarray(collinear), names, free_mu=mu is None)
     return fit

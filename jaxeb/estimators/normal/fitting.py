@@ -19,7 +19,7 @@ from jaxeb.distributions.terms import Terms
 from jaxeb.estimators.normal import criteria
 from jaxeb.estimators.normal.objectives import Moments, RealisedLoss, RiskEstimate
 from jaxeb.estimators.normal.standard_form import StandardForm, collinear_variance, standardise
-from jaxeb.estimators.normal.uncertainty import covariances
+from jaxeb.estimators.normal.uncertainty import added_variance, covariances
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.solvers.convergence import Convergence, Status
 from jaxeb.solvers.variance.descent import Minimum
@@ -106,24 +106,27 @@ def _report(
 ) -> NormalFit:
     data, terms = model.data, model.terms
     best = best_mean(objective, found.components)
-    mean, components = form.mean(best.coef), found.components @ form.to_components
+    mean, components = form.mean(best.coef), abs(found.components) @ form.to_components
     delta = model.delta
     if delta is None:
         delta = jnp.where(components[1:] == 0, 0.0, components[1:] / components[0])
     prior = terms.prior(mean[0], mean[1:], components)
-    estimate = prior.condition(data).mean * jnp.where(valid, 1.0, jnp.nan)
+    posterior = prior.condition(data)
+    estimate = posterior.mean * jnp.where(valid, 1.0, jnp.nan)
     if model.truth is None:
         risk = criteria.risk_estimate(data, prior, model.weighted)
     else:
         risk = criteria.mean_square(data, estimate - model.truth, model.weighted)
 
-    in_mean, in_variance = covariances(objective, found.components)
+    in_mean, in_all, in_variance = covariances(objective, best.coef, found.components)
+    added = added_variance(objective, found.components, in_mean, in_all, ~data.missing())
+    added = form.scale**2 * added if model.truth is None else 0.0
     covariance = block_diag(
         form.to_mean.T @ in_mean @ form.to_mean,
         form.to_components.T @ in_variance @ form.to_components,
     )
     at_zero = (found.components == 0) @ (form.to_components != 0)
-    defined = jnp.append(jnp.ones(len(mean), bool), ~at_zero) & (model.truth is None)
+    defined = jnp.append(jnp.ones(len(mean), bool), ~at_zero) & valid & (model.truth is None)
     clipped = (jnp.diag(best.inverse)[:1] == 0).any()
 
     sound = (best.pivots > SOUND_PIVOT * jnp.diag(best.curvature)).all()
@@ -132,6 +135,7 @@ def _report(
     return NormalFit.unchecked(
         data=None,
         estimate=estimate,
+        estimate_sd=jnp.sqrt(posterior.var + added) + 0 * estimate,
         prior=prior,
         log_likelihood=criteria.log_likelihood(data, prior),
         convergence=Convergence(converged, found.gap, found.steps, status),

@@ -17,7 +17,7 @@ INDEPENDENT_MEAN, INDEPENDENT_VARIANCE, ROUNDED_AWAY = 1e-14, 1e-12, 1e-28
 
 
 class StandardForm(NamedTuple):
-    """`units` have a response of scale 1, orthogonal mean terms, and zeros where data are missing.
+    """`units` have a response of scale 1, orthogonal mean terms, and no weight if they are missing.
 
     (mu, *coef) is the solver's `coef @ to_mean`, with `centre` added to mu, and the components
     are the solver's `@ to_components`.
@@ -64,8 +64,9 @@ def standardise(
     basis: Array = (1.0,)[free]
     collinear = jnp.zeros(0, bool)
     if terms.mean:
-        columns = kept(jnp.stack(terms.mean) - origins[:, None])
-        basis, to_mean = _orthogonalise(jnp.vstack([ones, columns])[free], to_mean, ones / noise)
+        columns = jnp.nan_to_num(jnp.stack(terms.mean) - origins[:, None], posinf=0.0, neginf=0.0)
+        with_intercept = jnp.vstack([jnp.ones_like(ones), columns])
+        basis, to_mean = _orthogonalise(with_intercept[free], to_mean, ones / noise)
         left = basis**2 @ ones
         smallest = INDEPENDENT_MEAN * columns**2 @ ones + ROUNDED_AWAY * count * origins**2
         collinear = ~(left[-len(origins) :] > smallest)

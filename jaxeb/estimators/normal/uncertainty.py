@@ -1,24 +1,29 @@
-"""The sampling covariance of fitted hyperparameters, were the fitted model true."""
+"""The uncertainty that estimating the hyperparameters adds, were the normal model true."""
 
 import jax
 import jax.numpy as jnp
 
 from jaxeb.core.pytree import Array
-from jaxeb.core.sums import Requests, sums
-from jaxeb.solvers.small import invert
+from jaxeb.core.sums import MANY_TERMS, Requests, Rows, sums, weighted_sum
+from jaxeb.estimators.normal.objectives import RiskEstimate
+from jaxeb.solvers.small import bounded_step, invert
 from jaxeb.solvers.variance.profile import Objective, restriction
 
 
-def covariances(objective: Objective, components: Array) -> tuple[Array, Array]:
-    """Sandwich covariances of the mean's coefficients and of the components that are not 0.
+def covariances(objective: Objective, coef: Array, components: Array) -> tuple[Array, ...]:
+    """Sandwich covariances: of `coef`, of the components, and of those that are not 0 given that
+    the others are.
 
     Every estimator sets weighted sums of e and of e² - V to zero, whose terms have variances V and
     2V². For the likelihood the sandwich is the inverse of the Fisher information.
     """
+    # SURE gives most weight to the units whose V it has underestimated, so V gets a second opinion.
+    doubted = isinstance(objective, RiskEstimate)
+    second = _regressed(objective, coef, components) if doubted else None
 
     def layers(units: Objective) -> Requests:
         spread, mean, terms = units.spread(components), units.mean_terms, units.variance_terms
-        variance = units.noise + spread
+        variance = units.noise + (jnp.maximum(spread, units.spread(second)) if doubted else spread)
         in_mean = units.weights * units.in_residual(units.response, spread)[1]
         in_variance = units.weights * units.information(spread)
         return [
@@ -33,9 +38,47 @@ def covariances(objective: Objective, components: Array) -> tuple[Array, Array]:
         # The information is minus the curvature of the likelihood's log-determinants.
         curvature = jax.jacfwd(jax.jacfwd(restriction, argnums=1), argnums=1)
         bread = meat = bread - curvature(objective, components)
-    free = (components > 0) & (components > 0)[:, None]
-    bread = jnp.where(free, bread, jnp.eye(len(components)))
-    return _sandwich(mean_bread, mean_meat), _sandwich(bread, meat * free)
+    free = (components != 0) & (components != 0)[:, None]
+    given_zeros = _sandwich(jnp.where(free, bread, jnp.eye(len(components))), meat * free)
+    return _sandwich(mean_bread, mean_meat), _sandwich(bread, meat), given_zeros
+
+
+def added_variance(
+    units: Objective, components: Array, in_mean: Array, in_variance: Array, counted: Array
+) -> Array:
+    """What to add to each posterior variance to estimate the mean squared error of the posterior
+    mean: g2 + 2 g3 of Prasad and Rao (1990)."""
+    variance = units.noise + units.spread(components)
+    shrunk = jnp.where(counted, units.noise / variance, 1.0)
+    # A share of shrinkage is between 0 and 1, which limits what its error can cost.
+    of_share = jnp.minimum(_quadratic(in_variance, units.variance_terms) / variance, variance)
+    return shrunk**2 * (_quadratic(in_mean, units.mean_terms) + 2 * counted * of_share)
+
+
+def _regressed(objective: Objective, coef: Array, components: Array) -> Array:
+    """Components from the squared residuals, with weights that do not follow the terms."""
+    total, count = sums(
+        lambda u: [((u.weights > 0) * u.spread(components),), (1.0 * (u.weights > 0),)], objective
+    )
+
+    def regression(units: Objective) -> Requests:
+        weights, terms = (
+            (units.weights > 0) / (units.noise + total / count) ** 2,
+            units.variance_terms,
+        )
+        return [
+            (weights, terms, terms),
+            (weights * (units.noise - units.residual(coef) ** 2), terms),
+        ]
+
+    metric, gradient = sums(regression, objective)
+    return bounded_step(metric, gradient, jnp.zeros_like(components))
+
+
+def _quadratic(matrix: Array, rows: Rows) -> Array:
+    if isinstance(rows, jax.Array) and len(rows) > MANY_TERMS:
+        return (matrix @ rows * rows).sum(axis=0)
+    return sum(row * weighted_sum(matrix[index], rows) for index, row in enumerate(rows))
 
 
 def _sandwich(bread: Array, meat: Array) -> Array:
