@@ -2,9 +2,11 @@
 
 from jaxeb import datasets
 from jaxeb.core.checks import JaxebWarning
+from jaxeb.data.arcsine import arcsine, inverse_arcsine
 from jaxeb.data.base import Data
 from jaxeb.data.binomial import BinomialData
 from jaxeb.data.normal import NormalData
+from jaxeb.data.panel import PanelData
 from jaxeb.data.poisson import PoissonData
 from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.normal import Normal
@@ -20,8 +22,10 @@ from jaxeb.estimators.normal.criteria import (
 )
 from jaxeb.estimators.normal.estimators import ebml, ebmm, oracle, sure
 from jaxeb.estimators.npmle import npmle
+from jaxeb.estimators.panel.npmle import panel_npmle
 from jaxeb.results.fit import Fit, MixtureFit
 from jaxeb.results.normal_fit import NormalFit
+from jaxeb.results.panel_fit import PanelFit
 from jaxeb.results.rule import Rule
 from jaxeb.solvers.convergence import Convergence, Status
 
@@ -38,18 +42,23 @@ __all__ = [
     "Normal",
     "NormalData",
     "NormalFit",
+    "PanelData",
+    "PanelFit",
     "PoissonData",
     "Posterior",
     "Rule",
     "Status",
+    "arcsine",
     "datasets",
     "ebml",
     "ebmm",
+    "inverse_arcsine",
     "james_stein",
     "marginal_log_likelihood",
     "mgs",
     "npmle",
     "oracle",
+    "panel_npmle",
     "realised_loss",
     "solve_mixture",
     "sure",

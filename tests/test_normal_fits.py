@@ -251,7 +251,7 @@ Z = np.arange(1.0, 9)
         ({"variance_terms": np.c_[Z, 2 + Z / 3]}, "column 1 of variance_terms is collinear"),
         ({"variance_terms": np.full(8, 0.1)}, "column 0 of variance_terms is collinear"),
         ({"variance_terms": 0 * Z}, "column 0 of variance_terms is collinear"),
-        ({"variance_terms": np.c_[Z, Z].T}, r"one row for each of the 8 units.*\(2, 8\)"),
+        ({"variance_terms": np.c_[Z, Z].T}, r"one row for each of the 8 observations.*\(2, 8\)"),
         ({"variance_terms": Z, "delta": -1}, "delta must be at least 0"),
         ({"variance_terms": Z, "delta": [1, 2]}, "delta must have one value for each column"),
         ({"variance_terms": Z, "delta": np.inf}, "delta must be finite"),

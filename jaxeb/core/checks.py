@@ -167,9 +167,9 @@ def shared_labels(indexes: Mapping[str, Any]) -> Any:
     return present[0][1] if present else None
 
 
-def namespace(array: Array) -> Any:
+def namespace(*arrays: Any) -> Any:
     """NumPy for host arrays, where a JAX operation would compile once for each new shape."""
-    return jnp if isinstance(array, jax.Array) else np
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
 def _holds_tracers(values: Any) -> bool:

@@ -1,13 +1,37 @@
-"""How iterative solvers behave under vmap and grad."""
+"""How iterative solvers behave when called eagerly, and under jit, vmap and grad."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax.custom_batching import sequential_vmap
 
 from jaxeb.core.blocks import on_cpu
-from jaxeb.core.pytree import Array, Tree, is_traced
+from jaxeb.core.pytree import Array, Tree, is_traced, select
+
+
+def on_host(tree: Tree) -> Tree:
+    """Concrete values as NumPy, on which arithmetic needs no dispatch and no compiling."""
+    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+
+
+def loop(unfinished: Callable[[Tree], Array], advance: Callable[[Tree], Tree], state: Tree) -> Tree:
+    """A while loop that stays in Python as long as it can read its state.
+
+    Its body can then pick array sizes as it goes, and reuse what is already compiled.
+    """
+    while not is_traced(state):
+        if not unfinished(state):
+            return state
+        state = advance(state)
+    return jax.lax.while_loop(unfinished, advance, state)
+
+
+def choose(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
+    if is_traced(condition):
+        return select(condition, if_true, if_false)
+    return if_true if condition else if_false
 
 
 def one_at_a_time(solve: Callable[..., Any], *arguments: Any) -> Any:

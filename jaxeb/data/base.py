@@ -108,6 +108,10 @@ class Data(Pytree):
         """The pandas index of the input, if it had one. Labels do not pass through transforms."""
         return vars(self).get("_labels")
 
+    def columns(self) -> dict[str, Array]:
+        """What a table shows of each unit."""
+        return {name: getattr(self, name) for name in self.field_names()}
+
     def valid(self) -> Array:
         """The units that are missing or keep every rule."""
         return functools.reduce(operator.and_, self.rules().values(), True) | self.missing()

@@ -9,7 +9,8 @@ import numpy as np
 from jaxeb.core.blocks import bucket, pad
 from jaxeb.core.checks import as_columns, as_count, as_floats, as_weights, enforce
 from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, is_traced
+from jaxeb.core.pytree import Array, is_traced, take
+from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
 from jaxeb.distributions.base import Distribution, as_key, as_levels, safe_sqrt
 
@@ -99,10 +100,10 @@ class Discrete(Distribution):
         """The same distribution on its support alone, padded to a size bucket."""
         if is_traced(self):
             return self
-        atoms, weights = np.asarray(self.atoms), np.asarray(self.weights)
-        held = weights != 0
-        size = bucket(int(held.sum()), smallest=16)
-        return self.replace(atoms=pad(atoms[held], size), weights=pad(weights[held], size, 0.0))
+        held = np.asarray(self.weights) != 0
+        atoms, weights = take(on_host((self.atoms, self.weights)), held)
+        size = bucket(len(weights), smallest=16)
+        return self.replace(atoms=pad(atoms, size), weights=pad(weights, size, 0.0))
 
     def _probability(self, event: Array) -> Array:
         return jnp.minimum(jnp.sum(self.weights * event, axis=-1), 1.0)

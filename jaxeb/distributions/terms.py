@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.checks import as_floats, enforce, namespace, row_labels, shared_labels
+from jaxeb.core.covariates import as_covariates
 from jaxeb.core.pytree import Array, Pytree
 from jaxeb.core.sums import weighted_sum
 from jaxeb.data.base import Data
 from jaxeb.distributions.normal import Normal
-
-# The column names of a data frame, or None for an array.
-Names = tuple[str, ...] | None
 
 
 class Terms(Pytree):
@@ -40,7 +38,7 @@ class Terms(Pytree):
                 f"but has shape {base.shape}"
             )
         variance, mean = (
-            _columns(name, given[name], len(data)) for name in ("variance_terms", "mean_terms")
+            as_covariates(name, given[name], len(data)) for name in ("variance_terms", "mean_terms")
         )
         terms = cls(base, variance, mean)
         enforce(terms.rules(), unless=data.missing)
@@ -76,33 +74,3 @@ class Terms(Pytree):
 
 def _nan_unless(valid: Array, values: Array) -> Array:
     return values * namespace(valid).where(valid, 1.0, np.nan)
-
-
-def column_names(values: Any) -> Names:
-    columns = getattr(values, "columns", None)
-    return None if columns is None else tuple(map(str, columns))
-
-
-def _holds_categories(values: Any) -> bool:
-    """Whether a pandas or Polars column has labels, which may look like numbers."""
-    if isinstance(values, np.ndarray):
-        return False
-    kinds = values.dtypes if hasattr(values, "columns") else [getattr(values, "dtype", "")]
-    return any(str(kind).lower().startswith(("categor", "enum", "str")) for kind in kinds)
-
-
-def _columns(name: str, values: Any, units: int) -> tuple[Array, ...]:
-    if values is None:
-        return ()
-    if _holds_categories(values):
-        raise ValueError(
-            f"{name} holds categories or text; make indicator columns of them first, as with "
-            "pandas.get_dummies(..., drop_first=True)"
-        )
-    matrix = as_floats(name, values, copy=False)
-    if matrix.ndim not in (1, 2) or len(matrix) != units:
-        raise ValueError(
-            f"{name} must have one row for each of the {units:,} units and one column for each "
-            f"term, but has shape {matrix.shape}"
-        )
-    return (matrix,) if matrix.ndim == 1 else tuple(matrix.T)

@@ -13,6 +13,7 @@ from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced, select, take
 from jaxeb.core.transforms import without_derivatives
 from jaxeb.data.base import Data, require_data
+from jaxeb.data.panel import PanelData
 from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.estimators.review import review_units
@@ -47,6 +48,8 @@ def npmle(
         A fit whose `convergence.gap` bounds, in nats, what any other prior could gain.
     """
     require_data(data)
+    if isinstance(data, PanelData):
+        raise TypeError("a panel has a mean and a variance for each unit: use eb.panel_npmle")
     options = Options.checked(method, max_steps, max_atoms)
     weights = as_weights(weights, len(data), data.labels)
     return _fit(data, _checked_grid(grid, data), weights, options).replace(data=data)

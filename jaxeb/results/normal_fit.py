@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.checks import namespace
+from jaxeb.core.covariates import Names, column_names, require_same_columns
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.base import Data
 from jaxeb.distributions.posterior import Posterior
-from jaxeb.distributions.terms import Names, Terms, column_names
+from jaxeb.distributions.terms import Terms
 from jaxeb.results.fit import Fit
 
 
@@ -77,9 +78,7 @@ class NormalFit(Fit):
             return super().posterior()
         posterior = super().posterior(new_data)
         for argument, values in given.items():
-            fitted, new = self.term_names(argument), column_names(values)
-            if fitted and new and fitted != new:
-                raise ValueError(f"{argument} must have the columns {fitted}; got {new}")
+            require_same_columns(argument, self.term_names(argument), column_names(values))
         if base_variance is None:
             base_variance = self.base_variance
             if not is_traced(base_variance) and np.isnan(np.asarray(base_variance)):

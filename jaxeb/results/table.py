@@ -15,6 +15,10 @@ class Result(Pytree):
     data: Data
     estimate: Array
 
+    def inputs(self) -> dict[str, Array]:
+        """The columns that a table shows of the data."""
+        return self.data.columns()
+
     def summaries(self) -> dict[str, Array]:
         """The result columns of every table."""
         raise NotImplementedError
@@ -25,8 +29,9 @@ class Result(Pytree):
 
         if is_traced(self):
             raise TypeError("to_frame() needs concrete values: call it outside jit and vmap")
-        inputs = {name: getattr(self.data, name) for name in self.data.field_names()}
-        columns = {name: np.array(values) for name, values in (inputs | self.summaries()).items()}
+        columns = {
+            name: np.array(values) for name, values in (self.inputs() | self.summaries()).items()
+        }
         return pd.DataFrame(columns, index=self.data.labels)
 
     def _lines(self) -> dict[str, str]:

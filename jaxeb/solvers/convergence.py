@@ -15,10 +15,12 @@ class Status(enum.IntEnum):
     TOO_FEW_ATOMS = 2
     STALLED = 3
     BAD_INPUT = 4
+    STATIONARY = 5
 
 
 _MESSAGES = {
     Status.CONVERGED: "converged",
+    Status.STATIONARY: "converged to a stationary point, which may not be the global maximum",
     Status.STEP_LIMIT: "stopped at the step limit: raise max_steps, or use method='auto'",
     Status.TOO_FEW_ATOMS: "the budget of atoms was too small: raise max_atoms",
     Status.STALLED: "stalled before the gap closed",

@@ -22,6 +22,8 @@ from jaxeb.solvers.scan import cover, first_panels
 from jaxeb.solvers.units import Mixture, Units, log_excess, slopes
 
 SETTLED = 1e-10
+SAFETY_MASS = 1e-30
+SURE_SLOTS = 128  # a larger start may be mere votes, which a first round thins out
 SHORTFALL_PANEL = 6.0  # a small difference needs fewer digits than D, so its panels are longer
 
 
@@ -48,6 +50,17 @@ class GridSearch(Pytree):
         return GridSearch(
             grid, masses, masses > 0, jnp.zeros(size), jnp.asarray(True), Progress.initial(needed)
         )
+
+    @staticmethod
+    @jax.jit
+    def resume(units: Units, grid: Any, masses: Array) -> "GridSearch":
+        """Start from the masses that fitted a nearby problem."""
+        active = masses > 0
+        # A stored likelihood can underflow on the whole of the old support.
+        masses += 0.0 if units.matrix is None else SAFETY_MASS
+        progress = Progress.initial(jnp.minimum(active.sum() + 5, SURE_SLOTS))
+        search = GridSearch(grid, masses, active, masses, jnp.asarray(False), progress)
+        return search._surveyed(units, 1.0)
 
     def no_correction(self, size: int) -> Array:
         return np.zeros(len(self.masses))

@@ -6,13 +6,13 @@ need and picks the smallest that fit; a traced call has a fixed ladder of sizes 
 
 from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxeb.core.blocks import bucket
-from jaxeb.core.pytree import Array, Tree, is_traced, length
+from jaxeb.core.pytree import Array, is_traced, length
+from jaxeb.core.transforms import loop, on_host
 from jaxeb.solvers.compression import sort_into_cells, stand_ins
 from jaxeb.solvers.dense import DENSE_METHODS, check_dense_size, solve_dense
 from jaxeb.solvers.fixed_grid import GridSearch
@@ -71,6 +71,13 @@ def _solve_directly(
 ) -> Search:
     units = with_small_matrix(units, grid)
     return _improve(search or _start(units, grid, sizes), units, None, limits, sizes)
+
+
+def solve_from(masses: Array, units: Units, grid: Any, limits: Limits) -> tuple[GridSearch, Array]:
+    """The finished search on a grid from a warm start, and the excess at that start."""
+    search = GridSearch.resume(units, grid, masses)
+    sizes = working_set_sizes(units, grid, None)
+    return _improve(search, units, None, limits, sizes), search.progress.excess  # type: ignore
 
 
 def working_set_sizes(units: Units, grid: Any, max_atoms: int | None) -> list[int]:
@@ -133,7 +140,7 @@ def _solve_compressed(units: Units, grid: Any, limits: Limits, sizes: list[int])
             break
         few = with_small_matrix(stand_ins(units, cells, size), grid)
         search = _correct(search or _start(few, grid, sizes), units, few, limits, sizes)
-        progress = _read(search.progress)
+        progress = on_host(search.progress)
         out_of_budget = progress.needed > sizes[-1] or progress.steps >= limits.max_steps
         if progress.excess <= float(limits.tolerance) or out_of_budget:
             return search
@@ -168,20 +175,11 @@ def _correct(search: Search, units: Units, few: Units, limits: Limits, sizes: li
         return Passes(search, correction, state.count + 1, state.search.progress.excess)
 
     def worth_another(state: Passes) -> Array:
-        progress, limit = _read((state.search.progress, limits))
-        gaining = (state.count < 3) | (progress.excess < _read(state.previous_excess))
+        progress, limit = on_host((state.search.progress, limits))
+        gaining = (state.count < 3) | (progress.excess < on_host(state.previous_excess))
         affordable = (state.count < MAX_PASSES) & (progress.steps < limit.max_steps)
         fits = progress.needed <= sizes[-1]
         return (progress.excess > limit.tolerance) & gaining & affordable & fits
 
     state = Passes(search, search.no_correction(_size_for(search, sizes)), 0, np.inf)
-    if is_traced(search):
-        return lax.while_loop(worth_another, one_pass, state).search
-    while worth_another(state):
-        state = one_pass(state)
-    return state.search
-
-
-def _read(tree: Tree) -> Tree:
-    """Concrete values as NumPy, on which arithmetic needs no dispatch."""
-    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+    return loop(worth_another, one_pass, state).search

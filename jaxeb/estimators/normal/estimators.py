@@ -6,9 +6,10 @@ import numpy as np
 
 from jaxeb.core.blocks import head
 from jaxeb.core.checks import as_number, warn
+from jaxeb.core.covariates import column_label, column_names
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.normal import NormalData, require_normal
-from jaxeb.distributions.terms import Terms, column_names
+from jaxeb.distributions.terms import Terms
 from jaxeb.estimators.normal import objectives
 from jaxeb.estimators.normal.arguments import as_delta, as_unit_values
 from jaxeb.estimators.normal.fitting import Model, fit_model
@@ -125,7 +126,7 @@ def _fit(
 
 def _explain_failure(fit: NormalFit, collinear: Array, names: Any, free_mu: bool) -> None:
     def label(argument: str, index: Any) -> str:
-        return f"column {repr(names[argument][index]) if names[argument] else index} of {argument}"
+        return column_label(argument, names[argument], index)
 
     units, coefficients = np.count_nonzero(~np.asarray(fit.data.missing())), len(fit.coef) + free_mu
     variance, mean = np.split(collinear, [len(collinear) - len(fit.coef)])

@@ -1,0 +1,50 @@
+"""Reading matrices and data frames of covariates."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxeb.core.checks import as_floats
+from jaxeb.core.pytree import Array
+
+# The column names of a data frame, or None for an array.
+Names = tuple[str, ...] | None
+
+
+def column_names(values: Any) -> Names:
+    columns = getattr(values, "columns", None)
+    return None if columns is None else tuple(map(str, columns))
+
+
+def column_label(argument: str, names: Names, index: Any) -> str:
+    return f"column {repr(names[index]) if names else index} of {argument}"
+
+
+def require_same_columns(argument: str, fitted: Names, new: Names) -> None:
+    if fitted and new and fitted != new:
+        raise ValueError(f"{argument} must have the columns {fitted}; got {new}")
+
+
+def _holds_categories(values: Any) -> bool:
+    """Whether a pandas or Polars column has labels, which may look like numbers."""
+    if isinstance(values, np.ndarray):
+        return False
+    kinds = values.dtypes if hasattr(values, "columns") else [getattr(values, "dtype", "")]
+    return any(str(kind).lower().startswith(("categor", "enum", "str")) for kind in kinds)
+
+
+def as_covariates(name: str, values: Any, rows: int) -> tuple[Array, ...]:
+    if values is None:
+        return ()
+    if _holds_categories(values):
+        raise ValueError(
+            f"{name} holds categories or text; make indicator columns of them first, as with "
+            "pandas.get_dummies(..., drop_first=True)"
+        )
+    matrix = as_floats(name, values, copy=False)
+    if matrix.ndim not in (1, 2) or len(matrix) != rows:
+        raise ValueError(
+            f"{name} must have one row for each of the {rows:,} observations and one column for each "
+            f"term, but has shape {matrix.shape}"
+        )
+    return (matrix,) if matrix.ndim == 1 else tuple(matrix.T)

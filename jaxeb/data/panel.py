@@ -1,0 +1,185 @@
+"""Repeated observations of each unit, reduced to their sufficient statistics."""
+
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.checks import as_columns, enforce, namespace, row_labels, shared_labels
+from jaxeb.core.covariates import Names, as_covariates, column_names
+from jaxeb.core.pytree import Array, is_traced
+from jaxeb.core.transforms import on_host
+from jaxeb.data.base import Data
+
+
+class PanelData(Data):
+    """Rows y ~ N(unit's mean + covariates @ coef, unit's variance / precision), in any order.
+
+    `unit` gives each row's label, and units are kept in the order in which they first appear.
+
+    The fields hold one entry per unit: its `count` of rows, their total `precision` and total
+    `log_precision`, and the weighted `mean` of y. `squares` and `cross` are weighted products
+    about the unit's means, of y - covariates @ `pilot`; taking that fit off first keeps their digits.
+    """
+
+    count: Array
+    precision: Array
+    log_precision: Array
+    mean: Array
+    squares: Array
+    covariate_mean: Array
+    covariate_squares: Array
+    cross: Array
+    pilot: Array
+
+    def __init__(self, y: Any, unit: Any, covariates: Any = None, precision: Any = None) -> None:
+        given = {"y": y, "unit": unit, "covariates": covariates, "precision": precision}
+        shared_labels({name: row_labels(values) for name, values in given.items()})
+        codes, labels = _factorize(unit)
+        columns = {"y": y, "unit": codes, "precision": 1.0 if precision is None else precision}
+        y, _, precision = on_host(list(as_columns(columns).values()))
+        x = on_host(as_covariates("covariates", covariates, len(y)))
+        xp = namespace(y, precision, *x)
+        table = xp.stack([y, *x])
+
+        dropped = xp.isnan(table).any(axis=0) | xp.isnan(precision) | (precision == 0)
+        rules = {
+            "y must be finite": abs(y) < np.inf,
+            "covariates must be finite": (abs(table[1:]) < np.inf).all(axis=0),
+            "precision must be finite and not negative": (precision > 0) & (precision < np.inf),
+            "unit must not be missing": codes >= 0,
+        }
+        enforce(rules, unless=lambda: dropped)
+        poison = xp.where(xp.stack(list(rules.values())).all(axis=0), 1.0, np.nan)
+        table, precision = (xp.where(dropped, 0.0, a * poison) for a in (table, precision))
+        vars(self).update(
+            _summarise(table, precision, np.maximum(codes, 0), len(labels)),
+            _labels=labels,
+            _names=column_names(covariates),
+            _rows=(len(y), () if is_traced(dropped) else np.flatnonzero(dropped)),
+        )
+
+    @classmethod
+    def of_samples(cls, count: Array, precision: Array, mean: Array, squares: Array) -> Self:
+        """Units without covariates, from their statistics. Their constants are left out."""
+        none = np.zeros((len(count), 0))
+        return cls.unchecked(
+            count=count, precision=precision, log_precision=0 * count, mean=mean, squares=squares,
+            covariate_mean=none, covariate_squares=none[..., None] * none[:, None], cross=none,
+            pilot=none,
+        )  # fmt: skip
+
+    @property
+    def covariate_names(self) -> Names:
+        return vars(self).get("_names")
+
+    @property
+    def rows(self) -> tuple[int, Array]:
+        """The number of rows given, and the positions of those without information."""
+        return vars(self).get("_rows", (0, ()))
+
+    def adjusted(self, coef: Array, centre: Array = 0.0) -> Self:
+        """The statistics of y - (covariates - centre) @ coef."""
+        xp, change = namespace(self.mean, coef), coef - self.pilot
+        pull = (self.covariate_squares * change[..., None, :]).sum(axis=-1)
+        return self.replace(
+            mean=self.mean - ((self.covariate_mean - centre) * coef).sum(axis=-1),
+            squares=xp.maximum(self.squares + (change * (pull - 2 * self.cross)).sum(axis=-1), 0.0),
+            cross=self.cross - pull,
+            pilot=xp.zeros_like(change),
+        )
+
+    def missing(self) -> Array:
+        return self.count == 0
+
+    def rules(self) -> dict[str, Array]:
+        return {"the rows must be valid": abs(self.mean + self.squares) < np.inf}
+
+    def raw(self) -> Array:
+        return self.mean
+
+    def log_prob(self, theta: dict[str, Array]) -> Array:
+        """The density of the rows. With covariates, call it on the `adjusted` panel."""
+        return self.log_kernel(theta) + self.log_constant()
+
+    def log_kernel(self, theta: dict[str, Array]) -> Array:
+        squares = self.squares + self.precision * (self.mean - theta["mean"]) ** 2
+        return squares * (-0.5 / theta["variance"]) - 0.5 * self.count * jnp.log(theta["variance"])
+
+    def log_constant(self) -> Array:
+        return 0.5 * (self.log_precision - self.count * math.log(2 * math.pi))
+
+    def columns(self) -> dict[str, Array]:
+        """Means and variances are those of y, or of y less the covariates' effects if adjusted."""
+        count, mean, squares = on_host((self.count, self.mean, self.squares))
+        return {
+            "count": count.astype(int),
+            "sample_mean": np.where(count > 0, mean, np.nan),
+            "sample_variance": squares / np.where(count > 1, count - 1, np.nan),
+        }
+
+    def __repr__(self) -> str:
+        units = " x ".join(f"{size:,}" for size in np.shape(self.count)) or "1"
+        return f"PanelData(n={units} units, {np.shape(self.pilot)[-1]} covariate(s))"
+
+
+def _factorize(unit: Any) -> tuple[np.ndarray, Any]:
+    """Each row's unit as a number, or -1 for a missing label, and the labels."""
+    import pandas as pd
+
+    if is_traced(unit):
+        raise TypeError("unit sets the number of units, so it must be concrete under jit and vmap")
+    if isinstance(unit, pd.DataFrame):
+        labels = pd.MultiIndex.from_frame(unit)
+    elif hasattr(unit, "__len__") and not isinstance(unit, str) and getattr(unit, "ndim", 1) == 1:
+        plain = isinstance(unit, list | tuple | pd.Series | pd.Index)
+        labels = pd.Index(unit if plain else np.asarray(unit), name=getattr(unit, "name", None))
+    else:
+        raise ValueError("unit must have one label for each row")
+    codes, distinct = labels.factorize()
+    return codes, distinct.set_names(labels.names)
+
+
+def _summarise(table: Array, precision: Array, codes: np.ndarray, units: int) -> dict[str, Array]:
+    """`table` has y and then the covariates as its rows. Rows left out have a precision of 0."""
+    xp, kept = namespace(table, precision), precision != 0
+
+    def total(values: Array) -> Array:
+        if xp is np:
+            return np.bincount(codes, values, units)
+        return jax.ops.segment_sum(values, codes, units)
+
+    def totals(rows: Any) -> Array:
+        return xp.array([total(row) for row in rows]).reshape(-1, units).T
+
+    # Measuring from one of a unit's own rows makes a constant unit exactly constant.
+    own_row = np.zeros(units, int)
+    if xp is np:
+        own_row[codes[kept]] = np.flatnonzero(kept)
+    else:
+        own_row = jnp.asarray(own_row).at[codes].max(kept * jnp.arange(len(codes)))
+    origins, weight = table[:, own_row], total(precision)
+    offsets = table - origins[:, codes]
+    means = totals(precision * offsets).T / xp.where(weight == 0, 1.0, weight)
+    y, x = xp.split(offsets - means[:, codes], [1])
+    size = len(x)
+
+    x_squares = totals(precision * a * b for a in x for b in x).reshape(units, size, size)
+    pooled = x_squares.sum(axis=0)
+    scale = xp.sqrt(xp.where(xp.diag(pooled) > 0, xp.diag(pooled), 1.0))
+    inverse = xp.linalg.pinv(pooled / scale / scale[:, None], rtol=1e-12, hermitian=True)
+    pilot = inverse @ (x @ (precision * y[0]) / scale) / scale
+    residual = y[0] - pilot @ x
+    return {
+        "count": total(kept * 1.0),
+        "precision": weight,
+        "log_precision": total(xp.log(xp.where(kept, precision, 1.0))),
+        "mean": origins[0] + means[0],
+        "squares": total(precision * residual**2),
+        "covariate_mean": (origins[1:] + means[1:]).T,
+        "covariate_squares": x_squares,
+        "cross": totals(precision * residual * x),
+        "pilot": xp.tile(pilot, (units, 1)),
+    }

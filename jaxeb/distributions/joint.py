@@ -1,0 +1,88 @@
+"""Priors on a unit's mean and variance together, and what follows from them for one quantity."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.data.base import Data
+from jaxeb.data.panel import PanelData
+from jaxeb.distributions.base import Distribution
+from jaxeb.distributions.discrete import Discrete
+from jaxeb.distributions.normal_mixture import NormalMixture
+from jaxeb.solvers.panel.priors import Grid
+
+
+class Joint(Pytree):
+    """`weights` on the pairs in `atoms`: each of `variances` with each of `means` in turn."""
+
+    means: Array
+    variances: Array
+    weights: Array
+
+    @property
+    def atoms(self) -> dict[str, Array]:
+        return Grid(self.means, self.variances).atoms()
+
+    @property
+    def table(self) -> Array:
+        """The weights, with a row for each variance and a column for each mean."""
+        return self.weights.reshape(*self.variances.shape, -1)
+
+    def __getitem__(self, name: str) -> Discrete:
+        """The marginal distribution of the "mean" or of the "variance"."""
+        atoms, axis = {"mean": (self.means, -2), "variance": (self.variances, -1)}[name]
+        return Discrete.unchecked(atoms=atoms, weights=self.table.sum(axis=axis))
+
+    def pairs(self) -> Discrete:
+        return Discrete.unchecked(atoms=self.atoms, weights=self.weights)
+
+    def __repr__(self) -> str:
+        if is_traced(self) or np.ndim(self.weights) != 1:
+            return f"{type(self).__name__}(shape {np.shape(self.weights)})"
+        return f"{type(self).__name__}(means {self['mean']!r}, variances {self['variance']!r})"
+
+
+class Independent(Joint):
+    """A joint prior that is the product of its marginals."""
+
+
+class _View(Distribution):
+    """One quantity under a prior on `pairs` of mean and variance."""
+
+    pairs: Discrete
+
+    def split(self) -> tuple[Self, None]:
+        return self.replace(pairs=self.pairs.compact()), None
+
+    def is_nan(self) -> Array:
+        return self.pairs.is_nan()
+
+    def __repr__(self) -> str:
+        return "a joint prior"
+
+
+class UnitMean(_View):
+    def condition(self, unit: Data) -> Any:
+        return self.pairs.condition(unit).replace(atoms=self.pairs.atoms["mean"])
+
+
+class UnitVariance(_View):
+    def condition(self, unit: Data) -> Any:
+        return self.pairs.condition(unit).replace(atoms=self.pairs.atoms["variance"])
+
+
+class WithNextRow(Data):
+    """A panel, with the effect of the covariates and the precision in each unit's next row."""
+
+    effect: Array
+    precision: Array
+    past: PanelData
+
+
+class NextRow(_View):
+    def condition(self, unit: WithNextRow) -> Any:
+        atoms, posterior = self.pairs.atoms, self.pairs.condition(unit.past)
+        centres = posterior.replace(atoms=atoms["mean"] + unit.effect)
+        return NormalMixture(centres, jnp.sqrt(atoms["variance"] / unit.precision))

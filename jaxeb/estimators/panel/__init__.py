@@ -1,0 +1,1 @@
+"""The location-scale mixture for panels (Koenker and Gu, 2013)."""

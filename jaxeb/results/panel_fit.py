@@ -1,0 +1,191 @@
+"""A fitted prior on the means and variances of a panel's units, with the covariates' effects."""
+
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from jaxeb.core.checks import as_columns, as_floats, enforce, namespace
+from jaxeb.core.covariates import as_covariates, column_names, require_same_columns
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, is_traced
+from jaxeb.core.transforms import on_host
+from jaxeb.data.panel import PanelData
+from jaxeb.distributions.joint import Independent, NextRow, UnitMean, UnitVariance, WithNextRow
+from jaxeb.distributions.posterior import Posterior
+from jaxeb.results.fit import Fit
+from jaxeb.solvers.panel.coefficients import Point, interval_end
+from jaxeb.solvers.panel.likelihood import Profile
+from jaxeb.solvers.panel.priors import Grid, Weights
+
+
+class PanelFit(Fit):
+    """`estimate` holds each unit's posterior mean where the covariates are 0.
+
+    When `profile` moves the coefficients, the grid of means stays put at the covariates `centre`.
+    """
+
+    data: PanelData
+    coef: Array
+    coef_covariance: Array
+    centre: Array
+
+    @property
+    def coef_se(self) -> Array:
+        xp = namespace(self.coef_covariance)
+        return xp.sqrt(xp.diagonal(self.coef_covariance, axis1=-2, axis2=-1))
+
+    def posterior(self, new_data: Any = None) -> dict[str, Posterior]:  # type: ignore[override]
+        """The marginal posteriors of each unit's "mean" and "variance", under the fitted prior."""
+        pairs, panel = on_host(self.prior).pairs(), self._adjusted(new_data)
+        views = {"mean": UnitMean(pairs), "variance": UnitVariance(pairs)}
+        return {name: Posterior.unchecked(prior=view, data=panel) for name, view in views.items()}
+
+    def bayes_rule(
+        self, sample_mean: Any, sample_variance: Any, count: Any, precision: Any = 1.0
+    ) -> dict[str, Array]:
+        """The posterior means of "mean" and "variance" for a unit with these statistics.
+
+        The unit has `count` rows of the same `precision`, and the arguments broadcast together.
+        """
+        given = {"sample_mean": sample_mean, "sample_variance": sample_variance}
+        given |= {"count": count, "precision": precision}
+        arrays = [as_floats(name, values) for name, values in given.items()]
+        arrays = namespace(*arrays).broadcast_arrays(*arrays)
+        mean, variance, count, precision = (array.ravel() for array in arrays)
+        enforce(
+            {
+                "sample_mean must be finite": abs(mean) < np.inf,
+                "sample_variance must be finite and at least 0": (variance >= 0)
+                & (variance < np.inf),
+                "count must be a whole number, at least 1": (count >= 1) & (count == count.round()),
+                "precision must be finite and positive": (precision > 0) & (precision < np.inf),
+            }
+        )
+        panel = PanelData.of_samples(count, count * precision, mean, (count - 1) * variance)
+        return {
+            name: posterior.replace(data=panel).mean.reshape(arrays[0].shape)[()]
+            for name, posterior in self.posterior().items()
+        }
+
+    def predictive(
+        self, covariates: Any = None, precision: Any = None, new_data: Any = None
+    ) -> Posterior:
+        """The distribution of each unit's next row, given its covariates and its precision."""
+        panel = self._adjusted(new_data)
+        if precision is None and not is_traced(panel) and (panel.precision != panel.count).any():
+            raise ValueError("the rows had a precision, so the next ones need precision= too")
+        columns = {
+            "the units": np.empty(len(panel)),
+            "precision": 1.0 if precision is None else precision,
+        }
+        precision = as_columns(columns)["precision"]
+        self._check_covariates(
+            len(x := as_covariates("covariates", covariates, len(panel))), column_names(covariates)
+        )
+        effect = sum(
+            (coef * column for coef, column in zip(on_host(self.coef), x, strict=True)),
+            0 * precision,
+        )
+        enforce(
+            {
+                "precision must be finite and positive": (precision > 0) & (precision < np.inf),
+                "covariates must be finite": abs(effect) < np.inf,
+            }
+        )
+        rows = WithNextRow.unchecked(effect=effect, precision=precision, past=panel)
+        return Posterior.unchecked(prior=NextRow(on_host(self.prior).pairs()), data=rows)
+
+    @in_float64
+    def profile(self, coefs: Any) -> Array:
+        """The log-likelihood, maximised over the prior, at each row of `coefs`.
+
+        The last axis of `coefs` has one entry for each covariate, and may be left out for one.
+        """
+        profile, top = self._at_top()
+        coefs, size = np.asarray(as_floats("coefs", coefs)), len(top.coef)
+        if size == 1 and (coefs.ndim < 2 or coefs.shape[-1] != 1):
+            coefs = coefs[..., None]
+        if coefs.shape[-1:] != (size,) or not np.isfinite(coefs).all():
+            raise ValueError(
+                f"coefs must be finite, with {size} along the last axis; got shape {coefs.shape}"
+            )
+        wanted = coefs.reshape(-1, size)
+        whitened = (wanted - top.coef) @ np.linalg.inv(np.linalg.cholesky(self.coef_covariance)).T
+        # Working outward, each fit starts from that of the nearest point so far.
+        values, done, places = np.empty(len(wanted)), [top], np.zeros((len(wanted) + 1, size))
+        for index in np.argsort((whitened**2).sum(axis=1)):
+            nearest = np.argmin(((places[: len(done)] - whitened[index]) ** 2).sum(axis=1))
+            places[len(done)] = whitened[index]
+            done.append(profile.at(wanted[index], done[nearest]))
+            values[index] = done[-1].value
+        return values.reshape(coefs.shape[:-1])[()]
+
+    @in_float64
+    def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """The lower and upper ends of each coefficient's likelihood-ratio interval."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie strictly between 0 and 1; got {level}")
+        profile, top = self._at_top()
+        covariance, deviations = (
+            np.asarray(self.coef_covariance),
+            NormalDist().inv_cdf((1 + level) / 2),
+        )
+        lower, upper = (
+            np.array(
+                [interval_end(profile.at, top, covariance, j, z) for j in range(len(top.coef))]
+            )
+            for z in (-deviations, deviations)
+        )
+        return lower, upper
+
+    def inputs(self) -> dict[str, Array]:
+        return self._adjusted(None).columns()
+
+    def summaries(self) -> dict[str, Array]:
+        mean, variance = self.posterior().values()
+        return {
+            "posterior_mean": self.estimate,
+            "posterior_sd": mean.sd,
+            "variance_posterior_mean": variance.mean,
+            "variance_posterior_sd": variance.sd,
+        }
+
+    def _adjusted(self, panel: Any) -> PanelData:
+        if panel is None:
+            panel = self.data
+        elif not isinstance(panel, PanelData):
+            raise TypeError(f"new_data must be PanelData; got {type(panel).__name__}")
+        self._check_covariates(panel.pilot.shape[-1], panel.covariate_names)
+        return on_host(panel).adjusted(on_host(self.coef))
+
+    def _check_covariates(self, count: int, names: Any) -> None:
+        if np.ndim(self.coef) != 1:
+            raise ValueError("this is a batch of fits: use it inside jax.vmap")
+        if count != len(self.coef):
+            raise ValueError(f"the fit had {len(self.coef)} column(s) of covariates; got {count}")
+        require_same_columns("covariates", self.data.covariate_names, names)
+
+    def _at_top(self) -> tuple[Profile, Point]:
+        if is_traced(self) or np.ndim(self.coef) != 1:
+            raise TypeError("profiles need one concrete fit: call this outside jit and vmap")
+        if not len(self.coef):
+            raise ValueError("the panel has no covariates, so there are no coefficients to profile")
+        panel, prior, coef, centre = on_host((self.data, self.prior, self.coef, self.centre))
+        grid = Grid(prior.means + centre @ coef, prior.variances)
+        weights = Weights(prior.table, np.nan, np.nan, 0)
+        top = Point(coef, float(self.log_likelihood), 0 * coef, weights)
+        return Profile(panel, grid, centre, isinstance(prior, Independent)), top
+
+    def _lines(self) -> dict[str, str]:
+        labels = self.data.covariate_names or range(len(self.coef))
+        lines = {
+            f"coef[{label}]": f"{float(value):.6g} (se {float(se):.3g})"
+            for label, value, se in zip(labels, self.coef, self.coef_se, strict=True)
+        }
+        lines |= super()._lines()
+        lines["prior"] = (
+            f"{type(self.prior).__name__.lower()}, on {self.prior.table.T.shape} points"
+        )
+        margins = {f"{name}s": repr(self.prior[name]) for name in ("mean", "variance")}
+        return margins | lines

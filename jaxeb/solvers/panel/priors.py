@@ -1,0 +1,143 @@
+"""The best joint or independent weights on a grid of means by variances.
+
+The rows have a unit axis, and `log_kernel({"mean": …, "variance": …})` for one unit.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxeb.core.blocks import block, block_rows, first_true
+from jaxeb.core.checks import namespace
+from jaxeb.core.fast_exp import capped_exp
+from jaxeb.core.pytree import Array, length
+from jaxeb.core.transforms import loop, on_host
+from jaxeb.solvers.kiefer_wolfowitz import solve_from
+from jaxeb.solvers.matrix import Stored, matrix_of, with_small_matrix
+from jaxeb.solvers.progress import Limits
+from jaxeb.solvers.units import LOWEST_LOG, Units, log_excess, log_kernels
+
+MAX_SWEEPS = 300
+
+
+class Grid(NamedTuple):
+    mean: Array
+    variance: Array
+
+    def atoms(self) -> dict[str, Array]:
+        """Every pair, with the means running fastest."""
+        xp = namespace(*self)
+        return {
+            "mean": xp.tile(self.mean, len(self.variance)),
+            "variance": xp.repeat(self.variance, len(self.mean)),
+        }
+
+
+class Weights(NamedTuple):
+    """`table` is variances by means. `excess` is per unit, as in `Progress`."""
+
+    table: Array
+    mean_log_density: Array
+    excess: Array
+    steps: Array
+
+
+def votes(units: Units, grid: Grid) -> Array:
+    """The table in which each unit votes for its own best pair."""
+    return _votes(units, grid.atoms()).reshape(len(grid.variance), -1)
+
+
+def fit_joint(units: Units, grid: Grid, table: Array, limits: Limits) -> Weights:
+    """The maximum over all tables, which is a convex problem."""
+    atoms = grid.atoms()
+    search, _ = solve_from(table.ravel(), with_small_matrix(units, atoms), atoms, limits)
+    masses, progress = on_host((search.masses, search.progress))
+    table = masses.reshape(table.shape) / masses.sum()
+    return Weights(table, progress.mean_log_density, progress.excess, progress.steps)
+
+
+def fit_independent(units: Units, grid: Grid, table: Array, limits: Limits) -> Weights:
+    """A stationary point among product tables, by exact solves for one margin at a time.
+
+    `excess` adds up what the margins could gain before their last solves.
+    """
+
+    def solve(free: str, masses: Array, held: Array) -> tuple[Array, Any, Array]:
+        search, before = solve_from(
+            masses, _given(units, grid, held, free), getattr(grid, free), limits
+        )
+        masses, progress, before = on_host((search.masses, search.progress, before))
+        return masses / masses.sum(), progress, before
+
+    def sweep(state: tuple[Weights, Array]) -> tuple[Weights, Array]:
+        (table, _, _, steps), count = state
+        means, first, before = solve("mean", table.sum(axis=0), table.sum(axis=1))
+        variances, second, between = solve("variance", table.sum(axis=1), means)
+        excess = before + between
+        steps = steps + first.steps + second.steps
+        return Weights(
+            variances[:, None] * means, second.mean_log_density, excess, steps
+        ), count + 1
+
+    def unfinished(state: tuple[Weights, Array]) -> Array:
+        return (state[1] == 0) | (
+            (state[0].excess > limits.tolerance / 2) & (state[1] < MAX_SWEEPS)
+        )
+
+    start = Weights(table, np.float64(0), np.float64(0), np.int64(0))
+    return loop(unfinished, sweep, (start, 0))[0]
+
+
+@jax.jit
+def stationarity(units: Units, grid: Grid, table: Array) -> Array:
+    """The excess of a product table: what the two margins could gain, one at a time."""
+    means, variances = table.sum(axis=0), table.sum(axis=1)
+    return sum(
+        log_excess(_given(units, grid, held, free).matrix.slopes(masses)[0].max())
+        for free, masses, held in (("mean", means, variances), ("variance", variances, means))
+    )
+
+
+@jax.jit
+def _votes(units: Units, atoms: dict[str, Array]) -> Array:
+    return matrix_of(units, atoms).votes()
+
+
+@functools.partial(jax.jit, static_argnames="free")
+def _given(units: Units, grid: Grid, held: Array, free: str) -> Units:
+    """The units with their likelihoods on one margin's grid, and the other margin summed out."""
+    other = "variance" if free == "mean" else "mean"
+    points, (support, filled) = getattr(grid, free), first_true(held > 0, len(held))
+    size = block_rows(length(units.weights), len(points) // 4 + 1)
+
+    def add_block(index: Array, whole: Stored) -> Stored:
+        rows = block(units.rows, index, size)
+
+        def logs(slot: Array) -> Array:
+            value = jnp.full_like(points, getattr(grid, other)[support[slot]])
+            return log_kernels(rows, {free: points, other: value})
+
+        def highest(slot: Array, top: Array) -> Array:
+            return jnp.maximum(top, logs(slot))
+
+        top = lax.fori_loop(0, filled.sum(), highest, jnp.full((len(points), size), LOWEST_LOG))
+        top = top.max(axis=0)
+        likelihood = lax.fori_loop(
+            0,
+            filled.sum(),
+            lambda slot, total: total + held[support[slot]] * capped_exp(logs(slot) - top),
+            jnp.zeros((len(points), size)),
+        )
+        return whole.replace(
+            likelihood=lax.dynamic_update_slice(whole.likelihood, likelihood, (0, index * size)),
+            log_scale=lax.dynamic_update_slice(whole.log_scale, top, (index * size,)),
+        )
+
+    blank = jnp.zeros((len(points), length(units.weights)))
+    matrix = Stored(blank, jnp.zeros_like(units.weights), units.weights)
+    matrix = lax.fori_loop(0, (units.used + size - 1) // size, add_block, matrix)
+    return units.replace(rows=None, matrix=matrix)
