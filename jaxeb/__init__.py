@@ -12,7 +12,9 @@ from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.estimators.james_stein import james_stein
+from jaxeb.estimators.kernel_rule import kernel_rule
 from jaxeb.estimators.mixture import solve_mixture
+from jaxeb.estimators.monotone_rule import monotone_rule
 from jaxeb.estimators.normal.criteria import (
     marginal_log_likelihood,
     mgs,
@@ -54,8 +56,10 @@ __all__ = [
     "ebmm",
     "inverse_arcsine",
     "james_stein",
+    "kernel_rule",
     "marginal_log_likelihood",
     "mgs",
+    "monotone_rule",
     "npmle",
     "oracle",
     "panel_npmle",

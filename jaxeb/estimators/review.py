@@ -19,7 +19,12 @@ def review_missing(data: Data, fallback: str) -> None:
         )
 
 
-def review_units(data: Data, weights: Array = None, parameters: int = 0) -> None:
+def review_units(
+    data: Data,
+    weights: Array = None,
+    parameters: int = 0,
+    fallback: str = "the prior as their posterior",
+) -> None:
     """Warn of missing units, and of too few beyond one for each covariate's parameter."""
     missing = data.missing()
     if is_traced(missing, weights):
@@ -30,7 +35,7 @@ def review_units(data: Data, weights: Array = None, parameters: int = 0) -> None
     if count == 0:
         raise ValueError("no observations: every unit is missing or has weight 0")
     if count < len(used):
-        review_missing(data, "the prior as their posterior")
+        review_missing(data, fallback)
     needed = FEW_UNITS + parameters
     if count < needed and (weights is None or np.asarray(weights)[used].sum() < needed):
         units = "one unit" if count == 1 else f"so few units ({count})"

@@ -22,12 +22,14 @@ from jaxeb.solvers.panel.priors import Grid, Weights
 class PanelFit(Fit):
     """`estimate` holds each unit's posterior mean where the covariates are 0.
 
+    `profile_covariance` is the profile's inverse curvature, which `coef_covariance` widens.
     When `profile` moves the coefficients, the grid of means stays put at the covariates `centre`.
     """
 
     data: PanelData
     coef: Array
     coef_covariance: Array
+    profile_covariance: Array
     centre: Array
 
     @property
@@ -122,20 +124,20 @@ class PanelFit(Fit):
         return values.reshape(coefs.shape[:-1])[()]
 
     @in_float64
-    def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """The lower and upper ends of each coefficient's likelihood-ratio interval."""
+    def coef_interval(self, level: float = 0.95, widen: bool = True) -> tuple[Array, Array]:
+        """The lower and upper ends of each coefficient's likelihood-ratio interval.
+
+        Unless `widen` is False, the critical value is raised as much as `coef_covariance` is.
+        """
         if not 0 < level < 1:
             raise ValueError(f"level must lie strictly between 0 and 1; got {level}")
         profile, top = self._at_top()
-        covariance, deviations = (
-            np.asarray(self.coef_covariance),
-            NormalDist().inv_cdf((1 + level) / 2),
-        )
+        covariance, widened = on_host((self.profile_covariance, self.coef_covariance))
+        ratios = np.diag(widened if widen else covariance) / np.diag(covariance)
+        deviations = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(ratios)
         lower, upper = (
-            np.array(
-                [interval_end(profile.at, top, covariance, j, z) for j in range(len(top.coef))]
-            )
-            for z in (-deviations, deviations)
+            np.array([interval_end(profile.at, top, covariance, *each) for each in enumerate(side)])
+            for side in (-deviations, deviations)
         )
         return lower, upper
 

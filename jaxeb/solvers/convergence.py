@@ -2,10 +2,9 @@
 
 import enum
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.checks import warn
+from jaxeb.core.checks import namespace, warn
 from jaxeb.core.pytree import Array, Pytree, is_traced
 
 
@@ -16,6 +15,7 @@ class Status(enum.IntEnum):
     STALLED = 3
     BAD_INPUT = 4
     STATIONARY = 5
+    TOO_MANY_STEPS = 6
 
 
 _MESSAGES = {
@@ -23,6 +23,7 @@ _MESSAGES = {
     Status.STATIONARY: "converged to a stationary point, which may not be the global maximum",
     Status.STEP_LIMIT: "stopped at the step limit: raise max_steps, or use method='auto'",
     Status.TOO_FEW_ATOMS: "the budget of atoms was too small: raise max_atoms",
+    Status.TOO_MANY_STEPS: "the rule has too many steps for a trace: call outside jit and vmap",
     Status.STALLED: "stalled before the gap closed",
     Status.BAD_INPUT: "invalid input: call outside jit and vmap to have the rows named",
 }
@@ -30,7 +31,7 @@ _MESSAGES = {
 
 def gap_tolerance(total_weight: Array) -> Array:
     """The gap, in nats, at or below which a fit of this many units has converged."""
-    return jnp.maximum(1e-3, 1e-7 * total_weight)
+    return namespace(total_weight).maximum(1e-3, 1e-7 * total_weight)
 
 
 class Convergence(Pytree):

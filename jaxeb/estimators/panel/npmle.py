@@ -12,6 +12,7 @@ from jaxeb.data.panel import PanelData
 from jaxeb.distributions.joint import Independent, Joint
 from jaxeb.estimators.panel import grids
 from jaxeb.estimators.panel.pilot import check_covariates, covariate_centre, random_effects
+from jaxeb.estimators.panel.uncertainty import coefficient_covariance
 from jaxeb.estimators.review import FEW_UNITS
 from jaxeb.results.panel_fit import PanelFit
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
@@ -78,7 +79,7 @@ def _maximise(
         return Profile(panel, Grid(own, variances), centre, independent)
 
     profile = profile_about(coef, counts[0])
-    top, gap, steps = profile.afresh(coef), 0.0, 0
+    top, gap, steps, widened = profile.afresh(coef), 0.0, 0, covariance
     if len(coef):
         # The grid and the starts were chosen at the pilot, so they are chosen again at the top.
         first = climb(profile.at, top, covariance)
@@ -86,13 +87,14 @@ def _maximise(
         top = profile.afresh(first.point.coef, first.point.fit.table)
         last, covariance = _settle(profile, top, covariance)
         top, gap, steps = last.point, last.gap(), first.steps + last.steps
+        widened = coefficient_covariance(profile, top, covariance)
 
     excess = top.fit.excess
     if independent:
         excess = on_host(stationarity(profile.units(top.coef), profile.grid, top.fit.table))
-    gap = gap + profile.count() * excess
+    gap = gap + profile.size() * excess
     valid = valid & panel.valid().all() & xp.isfinite(top.value)
-    converged = valid & (gap <= on_host(gap_tolerance(profile.count())))
+    converged = valid & (gap <= on_host(gap_tolerance(profile.size())))
     reached = Status.STATIONARY if independent or len(coef) else Status.CONVERGED
     status = xp.where(converged, reached, xp.where(valid, Status.STALLED, Status.BAD_INPUT))
     poison = xp.where(valid, 1.0, np.nan)
@@ -104,7 +106,8 @@ def _maximise(
         log_likelihood=top.value * poison,
         convergence=Convergence(converged, gap * poison, steps + top.fit.steps, status),
         coef=top.coef * poison,
-        coef_covariance=covariance * poison,
+        coef_covariance=widened * poison,
+        profile_covariance=covariance * poison,
         centre=centre,
     )
 

@@ -15,7 +15,7 @@ from jaxeb.core.transforms import choose, loop
 MAX_STEPS = 100
 SETTLED = 1e-5  # nats
 LONGEST_STEP = 20.0  # standard errors
-PROBE = 2.0  # standard errors
+PROBE = 4.0  # standard errors
 
 
 class Point(NamedTuple):
@@ -66,7 +66,7 @@ def climb(evaluate: Evaluate, start: Point, covariance: Array) -> Climb:
 
 
 def probe(evaluate: Evaluate, top: Point, covariance: Array) -> tuple[Array, Point, Array]:
-    """A new covariance from the profile about two standard errors either side of `top`, the best
+    """A new covariance from the profile about four standard errors either side of `top`, the best
     point seen, and whether those distances turned out about right.
 
     The profile ripples as atoms pass between grid points, so its Hessian at one point misleads.

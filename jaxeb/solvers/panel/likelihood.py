@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import block_rows, bucket, pad, sum_blocks
+from jaxeb.core.blocks import block, block_rows, bucket, pad
 from jaxeb.core.checks import namespace
 from jaxeb.core.pytree import Array, length, take
 from jaxeb.core.transforms import choose, loop, on_host
@@ -19,7 +19,7 @@ from jaxeb.solvers.units import Mixture, Units
 
 MAX_STEPS = 100_000
 SAMPLE = 2**12
-STARTS = 5
+ROUGH = 100.0  # times the tolerance, to which starts are compared
 
 
 class Profile(NamedTuple):
@@ -39,11 +39,13 @@ class Profile(NamedTuple):
         units = self.units(coef)
         few = _thinned(units)
         table = on_host(votes(few, self.grid))
+        steps = 0
         if self.independent:
-            fit = _best_start(lambda start: self._solve(few, start), table, known)
-        else:
-            fit = self._solve(few, table)
-        return self._point(coef, fit if few is units else self._solve(units, fit.table))
+            table, _, _, steps = _best_start(lambda at: self._solve(few, at, ROUGH), table, known)
+        elif few is not units:
+            table, _, _, steps = self._solve(few, table)
+        fit = self._solve(units, table)
+        return self._point(coef, fit._replace(steps=steps + fit.steps))
 
     def units(self, coef: Array) -> Units:
         panel = self.panel.adjusted(coef, self.centre)
@@ -51,20 +53,29 @@ class Profile(NamedTuple):
         weights = pad(counted / counted.sum(), size, 0.0)
         return Units(pad(panel, size), weights, np.int64(len(panel)))
 
-    def count(self) -> Array:  # type: ignore[override]
+    def size(self) -> Array:
         return (~self.panel.missing()).sum()
 
-    def _solve(self, units: Units, table: Array) -> Weights:
-        limits = Limits(gap_tolerance(self.count()) / self.count(), MAX_STEPS)
+    def scores(self, coef: Array, table: Array) -> tuple[Array, Array]:
+        """With the prior held, each unit's score in its own mean, and the part of its score in the
+        coefficients that comes from within it."""
+        units, count = self.units(coef), len(self.panel)
+        in_mean, in_squares = on_host(_slopes(units, self.grid, table))[:, :count]
+        return in_mean, -2 * in_squares[:, None] * units.rows.cross[:count]
+
+    def _solve(self, units: Units, table: Array, slack: float = 1.0) -> Weights:
+        limits = Limits(slack * gap_tolerance(self.size()) / self.size(), MAX_STEPS)
         solve = fit_independent if self.independent else fit_joint
-        return solve(units, self.grid, table, on_host(limits))
+        return solve(units, self.grid, table, limits)
 
     def _point(self, coef: Array, fit: Weights) -> Point:
         gradient = coef
         if len(coef):
-            gradient = on_host(_gradient(self.units(coef), self.grid, fit.table, self.centre))
-        value = self.count() * fit.mean_log_density + self.panel.log_constant().sum()
-        return Point(coef, value, self.count() * gradient, fit)
+            # At the best prior, the score with that prior held is the profile's slope.
+            in_mean, within = self.scores(coef, fit.table)
+            gradient = within.sum(axis=0) - in_mean @ (self.panel.covariate_mean - self.centre)
+        value = self.size() * fit.mean_log_density + self.panel.log_constant().sum()
+        return Point(coef, value, gradient, fit)
 
 
 def _thinned(units: Units) -> Units:
@@ -97,24 +108,21 @@ def _best_start(solve: Callable[[Array], Weights], voted: Array, known: Array) -
 
 
 @jax.jit
-def _gradient(units: Units, grid: Grid, table: Array, centre: Array) -> Array:
-    """The mean score with the prior held, which at the best prior is the profile's slope."""
+def _slopes(units: Units, grid: Grid, table: Array) -> Array:
+    """The derivatives of each unit's log marginal in its `mean` and in its `squares`."""
     prior = Mixture.of(grid.atoms(), table.ravel())
     size = block_rows(len(units.weights), 32)
 
-    def scores(part: tuple[Any, Array]) -> Array:
-        rows, weights = part
+    def of_block(index: Array) -> Array:
+        rows = block(units.rows, index, size)
         log_scale, factor = prior.density(rows)
 
-        def add_atom(index: Array, total: Array) -> Array:
-            def log_kernels(change: Array) -> Array:
-                moved = rows.adjusted(change, centre)
-                return jax.vmap(lambda row: row.log_kernel(take(prior.atoms, index)))(moved)
+        def add_atom(slot: Array, total: Array) -> Array:
+            atom = take(prior.atoms, slot)
+            logs, slopes = jax.vmap(jax.value_and_grad(lambda row: row.log_kernel(atom)))(rows)
+            shares = prior.masses[slot] * jnp.exp(logs - log_scale) / factor
+            return total + shares[:, None] * jnp.stack([slopes.mean, slopes.squares], axis=1)
 
-            logs, pull_back = jax.vjp(log_kernels, jnp.zeros_like(centre))
-            shares = prior.masses[index] * jnp.exp(logs - log_scale) / factor
-            return total + pull_back(weights * shares)[0]
+        return jax.lax.fori_loop(0, prior.count, add_atom, jnp.zeros((size, 2)))
 
-        return jax.lax.fori_loop(0, prior.count, add_atom, jnp.zeros_like(centre))
-
-    return sum_blocks(scores, (units.rows, units.weights), size, units.used)
+    return jax.lax.map(of_block, jnp.arange(len(units.weights) // size)).reshape(-1, 2).T

@@ -1,0 +1,107 @@
+"""Tweedie's formula with the most likely density that makes it monotone (Koenker and Mizera)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.blocks import head, pad, padded_size
+from jaxeb.core.checks import namespace
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, is_traced
+from jaxeb.core.transforms import on_host, one_at_a_time, without_derivatives
+from jaxeb.data.normal import NormalData
+from jaxeb.estimators.common_error import common_error
+from jaxeb.estimators.review import review_units
+from jaxeb.results.rule import Rule
+from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
+from jaxeb.solvers.monotone.cuts import fit_steps
+
+
+class MonotoneRule(Rule):
+    """A step function: `levels[j]` for the estimates between `knots[j - 1]` and `knots[j]`."""
+
+    knots: Array
+    levels: Array
+    se: Array
+    mean: Array
+    log_likelihood: Array
+    convergence: Convergence
+
+    @in_float64
+    def predict(self, new_data: Any) -> Array:
+        se = common_error(new_data, "monotone_rule", on_host(self.se))
+        values = _known(new_data)
+        values = pad(values, padded_size(len(values), self, values), np.nan)
+        knots, levels = on_host((self.knots, self.levels))
+        size = padded_size(len(knots), knots)
+        predictions = _look_up(values, pad(knots, size), pad(levels, size), self.mean + 0 * se)
+        return head(predictions, len(new_data))
+
+    def _lines(self) -> dict[str, str]:
+        return {
+            "steps": f"{np.isfinite(np.asarray(self.knots)).sum() + 1:,}",
+            "log-likelihood": f"{float(self.log_likelihood):,.4f}",
+            "solver": str(self.convergence),
+        }
+
+
+def monotone_rule(data: NormalData) -> MonotoneRule:
+    """Shrink by Tweedie's formula, with the most likely density under which it never decreases.
+
+    The data need one standard error. `convergence.gap` bounds what any other such density could
+    add to the log-likelihood.
+    """
+    se = common_error(data, "monotone_rule")
+    review_units(data, fallback="the mean of the other estimates")
+    rule = _fit(data, se).replace(data=data)
+    if not is_traced(rule):
+        rule.convergence.announce()
+    return rule
+
+
+@in_float64
+def _fit(data: NormalData, se: Array) -> MonotoneRule:
+    values, se = without_derivatives((_known(data), se))
+    values, xp = pad(values, padded_size(len(data), values, se), np.nan), namespace(values, se)
+    ordered, count = xp.sort(values), (values == values).sum()
+    ordered = xp.where(xp.isnan(ordered), ordered[count - 1], ordered)
+    steps = one_at_a_time(fit_steps, ordered, count, se)
+    estimate, mean, log_likelihood = _apply(values, steps.knots, steps.levels, steps.heights, se)
+    valid = (se == se) & (count > 0)
+    converged = valid & (steps.gap <= on_host(gap_tolerance(count)))
+    status = xp.select(
+        [converged, ~valid, steps.crowded],
+        [Status.CONVERGED, Status.BAD_INPUT, Status.TOO_MANY_STEPS],
+        Status.STALLED,
+    )
+    knots, levels = steps.knots, steps.levels
+    if not is_traced(knots):
+        knots, levels = (array[: np.isfinite(knots).sum() + 1] for array in (knots, levels))
+    convergence = Convergence(converged, steps.gap, steps.steps, status)
+    return MonotoneRule(
+        data, head(estimate, len(data)), knots, levels, se, mean, log_likelihood, convergence
+    )
+
+
+def _known(data: NormalData) -> Array:
+    data = on_host(data)
+    return namespace(data.estimate, data.se).where(data.missing(), np.nan, data.estimate)
+
+
+@jax.jit
+def _look_up(values: Array, knots: Array, levels: Array, mean: Array) -> Array:
+    step = jnp.searchsorted(knots, values, method="scan_unrolled")
+    return jnp.where(jnp.isnan(values), mean, levels[step]) + 0 * mean
+
+
+@jax.jit
+def _apply(
+    values: Array, knots: Array, levels: Array, heights: Array, se: Array
+) -> tuple[Array, ...]:
+    known = ~jnp.isnan(values)
+    mean = levels[0] + jnp.where(known, values - levels[0], 0.0).sum() / known.sum()
+    estimate = _look_up(values, knots, levels, mean)
+    log_density = _look_up(values, knots, heights, 0.0) - ((values - estimate) / se) ** 2 / 2
+    return estimate, mean, jnp.where(known, log_density, 0.0).sum()
