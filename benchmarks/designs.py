@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 GRID_POINTS = 300
+PANEL_COEF = np.array([0.5, 1.0, -0.5])
 PRIORS: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
     "normal": lambda rng, n: rng.normal(size=n),
     "two-point": lambda rng, n: 2.0 * (rng.random(n) < 0.3),
@@ -28,6 +29,19 @@ def simulate(prior: str, errors: str, n: int, seed: int) -> tuple[np.ndarray, np
     rng = np.random.default_rng(seed)
     se = ERRORS[errors](rng, n)
     return PRIORS[prior](rng, n) + se * rng.normal(size=n), se
+
+
+def simulate_panel(rng: np.random.Generator, truth: str, n: int) -> tuple[np.ndarray, ...]:
+    """y, unit, and covariates that vary within units, both within and between, and only between."""
+    unit = np.repeat(np.arange(n), rng.integers(3, 10, n))
+    if truth == "toy":
+        means, variances = rng.choice([-0.5, 1, 3], n), rng.choice([0.5, 2, 4], n)
+    else:
+        means, variances = rng.normal(size=n), rng.lognormal(0, 0.7, n)
+    within, between = rng.normal(size=(len(unit), 3)), rng.normal(size=(n, 3))[unit]
+    covariates = within * [1, 1, 0] + between * [0, 1, 1]
+    noise = np.sqrt(variances[unit]) * rng.normal(size=len(unit))
+    return means[unit] + covariates @ PANEL_COEF + noise, unit, covariates
 
 
 def seconds(call: Callable[[], Any]) -> float:

@@ -44,7 +44,7 @@ def as_covariates(name: str, values: Any, rows: int) -> tuple[Array, ...]:
     matrix = as_floats(name, values, copy=False)
     if matrix.ndim not in (1, 2) or len(matrix) != rows:
         raise ValueError(
-            f"{name} must have one row for each of the {rows:,} observations and one column for each "
-            f"term, but has shape {matrix.shape}"
+            f"{name} must have one row for each of the {rows:,} observations and one column "
+            f"for each term, but has shape {matrix.shape}"
         )
     return (matrix,) if matrix.ndim == 1 else tuple(matrix.T)

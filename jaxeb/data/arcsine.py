@@ -10,7 +10,7 @@ from jaxeb.data.binomial import BinomialData
 
 
 def arcsine(successes: Any, trials: Any) -> Array:
-    """arcsin √((successes + 1/4) / (trials + 1/2)), which estimates arcsin √p. No trials give NaN."""
+    """arcsin √((successes + 1/4) / (trials + 1/2)), which estimates arcsin √p; NaN for none."""
     counts = BinomialData(successes, trials)
     xp = namespace(counts.successes, counts.trials)
     share = (counts.successes + 0.25) / (counts.trials + 0.5)

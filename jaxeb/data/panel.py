@@ -21,7 +21,7 @@ class PanelData(Data):
 
     The fields hold one entry per unit: its `count` of rows, their total `precision` and total
     `log_precision`, and the weighted `mean` of y. `squares` and `cross` are weighted products
-    about the unit's means, of y - covariates @ `pilot`; taking that fit off first keeps their digits.
+    about the unit's means, of y - covariates @ `pilot`; taking that fit off keeps their digits.
     """
 
     count: Array
@@ -155,7 +155,7 @@ def _summarise(table: Array, precision: Array, codes: np.ndarray, units: int) ->
         return xp.array([total(row) for row in rows]).reshape(-1, units).T
 
     # Measuring from one of a unit's own rows makes a constant unit exactly constant.
-    own_row = np.zeros(units, int)
+    own_row: Array = np.zeros(units, int)
     if xp is np:
         own_row[codes[kept]] = np.flatnonzero(kept)
     else:

@@ -25,3 +25,9 @@ def common_error(data: NormalData, user: str, fitted: Any = None) -> Array:
     rule = "one standard error for all units (eb.npmle takes any)"
     enforce({f"{user} needs {rule if fitted is None else 'the standard error of its fit'}": same})
     return se * xp.where((same & data.valid()).all(), 1.0, np.nan)
+
+
+def known_estimates(data: NormalData) -> Array:
+    """The estimates, with NaN for every unit without information."""
+    data = on_host(data)
+    return namespace(data.estimate, data.se).where(data.missing(), np.nan, data.estimate)

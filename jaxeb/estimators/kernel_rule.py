@@ -11,10 +11,9 @@ from jaxeb.core.blocks import bucket, head, pad, padded_size
 from jaxeb.core.checks import as_number, namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import on_host
-from jaxeb.data.base import Data
+from jaxeb.core.transforms import on_host, without_derivatives
 from jaxeb.data.normal import NormalData
-from jaxeb.estimators.common_error import common_error
+from jaxeb.estimators.common_error import common_error, known_estimates
 from jaxeb.estimators.review import review_units
 from jaxeb.results.rule import Rule
 from jaxeb.solvers.gauss_transform import gauss_transform
@@ -55,32 +54,29 @@ def kernel_rule(data: NormalData, bandwidth: Any = None) -> KernelRule:
 
 
 @in_float64
-def _apply(data: NormalData, new: Data | None, se: Array, bandwidth: Array) -> Array:
-    parts = on_host([data] if new is None else [data, new])
-    xp = namespace(*jax.tree.leaves(parts))
-    points = xp.concatenate([xp.where(part.missing(), np.nan, part.estimate) for part in parts])
-    size, first = padded_size(len(points), points, se, bandwidth), len(points) - len(parts[-1])
+def _apply(data: NormalData, new: NormalData | None, se: Array, bandwidth: Array) -> Array:
+    parts = [known_estimates(part) for part in (new, data) if part is not None]
+    points, se, bandwidth = without_derivatives(
+        (namespace(*parts).concatenate(parts), se, bandwidth)
+    )
+    size = padded_size(len(points), points, se, bandwidth)
     slots = bucket(size)
     if not is_traced(points, bandwidth):
         cells = (np.nanmax(points) - np.nanmin(points)) / np.asarray(bandwidth) + 2
         slots = min(slots, bucket(int(min(cells, slots)), smallest=1024))
-    estimates = _shrink(pad(points, size, np.nan), len(data), se, bandwidth, slots)
-    return head(
-        estimates
-        if new is None
-        else namespace(on_host(estimates)).roll(on_host(estimates), -first),
-        len(parts[-1]),
-    )
+    first = len(points) - len(data)
+    return head(_shrink(pad(points, size, np.nan), first, se, bandwidth, slots), len(parts[0]))
 
 
 @functools.partial(jax.jit, static_argnames="slots")
-def _shrink(points: Array, sources: Array, se: Array, bandwidth: Array, slots: int) -> Array:
+def _shrink(points: Array, first: Array, se: Array, bandwidth: Array, slots: int) -> Array:
+    """The rule at every point, with the density made of those from `first` on."""
     known = ~jnp.isnan(points)
-    weights = 1.0 * (known & (jnp.arange(len(points)) < sources))
-    few = jnp.where(known, points, points[jnp.argmax(known)])
-    origin = jnp.median(few[:31])
-    density, slope = gauss_transform((few - origin) / bandwidth, weights, slots)
+    weights = 1.0 * (known & (jnp.arange(len(points)) >= first))
+    filled = jnp.where(known, points, points[jnp.argmax(weights)])
+    origin = jnp.median(jnp.take(filled, first + jnp.arange(31), mode="clip"))
+    density, slope = gauss_transform((filled - origin) / bandwidth, weights, slots)
     # A fitted unit's own kernel adds 1. The same floor returns a far new unit to its own estimate.
     shrunk = points + se * (se / bandwidth) * slope / jnp.maximum(density, 1.0)
-    mean = origin + weights @ (few - origin) / weights.sum()
+    mean = origin + weights @ (filled - origin) / weights.sum()
     return jnp.where(known, shrunk, mean) * jnp.where((bandwidth > 0) & (se > 0), 1.0, jnp.nan)

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import head, pad, padded_size
+from jaxeb.core.blocks import head, map_rows, pad, padded_size
 from jaxeb.core.checks import namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host, one_at_a_time, without_derivatives
 from jaxeb.data.normal import NormalData
-from jaxeb.estimators.common_error import common_error
+from jaxeb.estimators.common_error import common_error, known_estimates
 from jaxeb.estimators.review import review_units
 from jaxeb.results.rule import Rule
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
@@ -32,7 +32,7 @@ class MonotoneRule(Rule):
     @in_float64
     def predict(self, new_data: Any) -> Array:
         se = common_error(new_data, "monotone_rule", on_host(self.se))
-        values = _known(new_data)
+        values = known_estimates(new_data)
         values = pad(values, padded_size(len(values), self, values), np.nan)
         knots, levels = on_host((self.knots, self.levels))
         size = padded_size(len(knots), knots)
@@ -63,7 +63,7 @@ def monotone_rule(data: NormalData) -> MonotoneRule:
 
 @in_float64
 def _fit(data: NormalData, se: Array) -> MonotoneRule:
-    values, se = without_derivatives((_known(data), se))
+    values, se = without_derivatives((known_estimates(data), se))
     values, xp = pad(values, padded_size(len(data), values, se), np.nan), namespace(values, se)
     ordered, count = xp.sort(values), (values == values).sum()
     ordered = xp.where(xp.isnan(ordered), ordered[count - 1], ordered)
@@ -85,15 +85,13 @@ def _fit(data: NormalData, se: Array) -> MonotoneRule:
     )
 
 
-def _known(data: NormalData) -> Array:
-    data = on_host(data)
-    return namespace(data.estimate, data.se).where(data.missing(), np.nan, data.estimate)
-
-
 @jax.jit
 def _look_up(values: Array, knots: Array, levels: Array, mean: Array) -> Array:
-    step = jnp.searchsorted(knots, values, method="scan_unrolled")
-    return jnp.where(jnp.isnan(values), mean, levels[step]) + 0 * mean
+    return jnp.where(jnp.isnan(values), mean, levels[_step_of(values, knots)]) + 0 * mean
+
+
+def _step_of(values: Array, knots: Array) -> Array:
+    return map_rows(lambda value: jnp.searchsorted(knots, value), values, 64)
 
 
 @jax.jit
@@ -102,6 +100,7 @@ def _apply(
 ) -> tuple[Array, ...]:
     known = ~jnp.isnan(values)
     mean = levels[0] + jnp.where(known, values - levels[0], 0.0).sum() / known.sum()
-    estimate = _look_up(values, knots, levels, mean)
-    log_density = _look_up(values, knots, heights, 0.0) - ((values - estimate) / se) ** 2 / 2
+    step = _step_of(values, knots)
+    estimate = jnp.where(known, levels[step], mean)
+    log_density = heights[step] - ((values - estimate) / se) ** 2 / 2
     return estimate, mean, jnp.where(known, log_density, 0.0).sum()

@@ -23,7 +23,7 @@ from jaxeb.solvers.units import Mixture, Units, log_excess, slopes
 
 SETTLED = 1e-10
 SAFETY_MASS = 1e-30
-SURE_SLOTS = 128  # a larger start may be mere votes, which a first round thins out
+NEAR = 0.01
 SHORTFALL_PANEL = 6.0  # a small difference needs fewer digits than D, so its panels are longer
 
 
@@ -58,9 +58,11 @@ class GridSearch(Pytree):
         active = masses > 0
         # A stored likelihood can underflow on the whole of the old support.
         masses += 0.0 if units.matrix is None else SAFETY_MASS
-        progress = Progress.initial(jnp.minimum(active.sum() + 5, SURE_SLOTS))
-        search = GridSearch(grid, masses, active, masses, jnp.asarray(False), progress)
-        return search._surveyed(units, 1.0)
+        search = GridSearch(grid, masses, active, masses, jnp.asarray(False), Progress.initial(0))
+        search = search._surveyed(units, 1.0)
+        # A start far from the optimum may be mere votes, which a small working set thins out.
+        needed = jnp.where(search.progress.excess < NEAR, active.sum() + 5, 0)
+        return search.replace(progress=search.progress.needing(needed))
 
     def no_correction(self, size: int) -> Array:
         return np.zeros(len(self.masses))

@@ -153,6 +153,6 @@ def _review(panel: PanelData, given_variances: bool) -> None:
         warn(f"so few units ({count}) cannot inform a prior, so the posteriors are far too certain")
     if constant := np.count_nonzero((panel.count > 1) & (panel.squares == 0)):
         warn(
-            f"{constant:,} unit(s) do not vary at all, so the likelihood has no maximum but for the "
-            "grid's smallest variance, on which their results depend"
+            f"{constant:,} unit(s) do not vary at all, so the likelihood has no maximum but for "
+            "the grid's smallest variance, on which their results depend"
         )

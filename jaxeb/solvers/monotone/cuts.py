@@ -18,9 +18,10 @@ from jaxeb.solvers.monotone.pieces import Groups, Pieces, fit_pieces, log_mass
 
 WIDEST_GAP = 16.0  # values this far apart share exp(-32) of their density, so gaps shrink to it
 FEWEST_SLOTS, TRACED_SLOTS, MAX_SLOTS = 128, 2048, 2**17
-TRIALS_PER_GROUP = 32
+# Where to try cuts, as shares of a group. Most that are missed lie close to one already made.
+_EDGE = np.geomspace(1e-4, 0.02, 12)
+TRIALS = np.r_[_EDGE, np.linspace(0.04, 0.96, 24), 1 - _EDGE]
 MAX_ROUNDS = 60
-IDLE = 1e-8  # a jump in the level that is taken for none
 
 
 class Sample(NamedTuple):
@@ -65,6 +66,7 @@ def fit_steps(ordered: Array, count: Array, se: Array) -> Steps:
     values -= values[count // 2]
     sample = Sample(values, xp.append(0.0, xp.cumsum(values)), count)
     cuts = xp.diff(xp.floor(values)) > 0
+    ends: Array
     if is_traced(cuts):
         position, filled = first_true(cuts, min(TRACED_SLOTS, 2 * bucket(len(values))))
         ends = jnp.where(filled, position + 1, count).at[-1].set(count)
@@ -125,22 +127,16 @@ def _round(sample: Sample, ends: Array, steps: Array, rounds: Array) -> Search:
         return worst(cuts, jnp.cumsum(jnp.zeros_like(cuts).at[ends].set(1, mode="drop")))
 
     target = jnp.where(len(sample.values) > 2**16, 0.5, 1e-5) * gap_tolerance(sample.count)
-    if len(sample.values) <= TRIALS_PER_GROUP * len(ends):
+    if len(sample.values) <= len(TRIALS) * len(ends):
         (deficits, cuts), checked = check_all(), True
     else:
-        spread = (
-            (ends - starts)[:, None]
-            * (2 * jnp.arange(TRIALS_PER_GROUP) + 1)
-            // (2 * TRIALS_PER_GROUP)
-        )
-        deficits, cuts = worst(
-            (starts[:, None] + spread).ravel(), jnp.repeat(jnp.arange(len(ends)), TRIALS_PER_GROUP)
-        )
-        checked = gap_for(deficits) <= target
+        trials = starts[:, None] + jnp.round((ends - starts)[:, None] * TRIALS).astype(int)
+        deficits, cuts = worst(trials.ravel(), jnp.repeat(jnp.arange(len(ends)), len(TRIALS)))
+        checked = gap_for(deficits) <= target / 4
         deficits, cuts = lax.cond(checked, check_all, lambda: (deficits, cuts))
 
     gap = jnp.where(checked & solved, gap_for(deficits), jnp.inf)
-    kept = jnp.where(pieces.jump > IDLE, ends, sample.count)
+    kept = jnp.where(pieces.rises(), ends, sample.count)
     added = jnp.where(deficits > 0, cuts, sample.count)
     next_ends = jnp.sort(jnp.concatenate([kept, added]))
     done = (gap <= target) | ~solved | (checked & (deficits.max() <= 0))
@@ -183,7 +179,7 @@ def _as_steps(search: Search, ordered: Array, values: Array, count: Array, se: A
     middle, shrunk_middle = ((a[ends - 1] + a[following]) / 2 for a in (ordered, values))
     knots = xp.where(ends < count, middle + se * (pieces.knot - shrunk_middle), np.inf)
     heights = on_host(_heights(pieces, (ends - starts) / count, values[0])) - xp.log(se)
-    kept = real & ((pieces.jump > IDLE) | (ends == count))
+    kept = real & (pieces.rises() | (ends == count))
     order = xp.argsort(~kept, stable=True)
     knots = xp.where(kept, knots, np.inf)[order]
     crowded = real.all() & is_traced(ends)

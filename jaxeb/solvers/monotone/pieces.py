@@ -1,7 +1,7 @@
-"""The best density for given cuts, by a primal-dual interior point on a block-tridiagonal system."""
+"""The best density for given cuts, by a primal-dual interior point."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +34,10 @@ class Pieces(NamedTuple):
     slack: Array
     jump: Array
 
+    def rises(self) -> Array:
+        """Where the level jumps. Elsewhere the interior point leaves a trace of a jump."""
+        return self.jump > self.slack
+
     def left(self, groups: Groups) -> Array:
         return jnp.append(groups.lowest - FAR, self.knot[:-1])
 
@@ -59,7 +63,7 @@ def fit_pieces(groups: Groups) -> tuple[Pieces, Array, Array]:
             jnp.clip((1 - last_size) ** 2, 0.02, 0.8) * product, COMPLEMENTARITY / 10
         )
         centring = inner * (pieces.slack * (pieces.jump + residuals[2]) - target * emphasis)
-        level, knot, slack = _solve(*blocks, -residuals.at[2].set(centring), groups.count)
+        level, knot, slack = _solve(blocks, -residuals.at[2].set(centring), groups.count)
         change = Pieces(level, knot, slack, inner * (_after(level) - level + residuals[2]))
         narrowing = (_before(knot) - knot) / (pieces.knot - pieces.left(groups))
         fall = jnp.stack([-slack / pieces.slack / 0.99, -change.jump / pieces.jump / 0.99])
@@ -103,22 +107,22 @@ def _linearise(groups: Groups, pieces: Pieces, real: Array, inner: Array) -> tup
         _after(pieces.level) - pieces.level - pieces.jump,
     ]
     by_left, by_right = shift - low, high - shift
-    before = [[0, share * left * by_left, -1], [0, left, 0], [0, 0, 0]]
-    own = [
+    before: Any = [[0, share * left * by_left, -1], [0, left, 0], [0, 0, 0]]
+    own: Any = [
         [share * variance, inner * share * right * by_right, inner],
         [by_right, -high - right - _after(left - low), 0],
         [-slack, 0, pieces.jump],
     ]
-    after = [[0, 0, 0], [_after(by_left), _after(right), 0], [slack, 0, 0]]
+    after: Any = [[0, 0, 0], [_after(by_left), _after(right), 0], [slack, 0, 0]]
     rows = jnp.stack([real, inner, inner])
     blocks = jnp.array([[[a + 0.0 * real for a in row] for row in b] for b in (before, own, after)])
     unused = jnp.zeros((3, 3, 3, 1)).at[1, ..., 0].set(jnp.eye(3))
     return jnp.where(rows, jnp.stack(residuals), 0.0), jnp.where(rows[:, None], blocks, unused)
 
 
-def _solve(before: Array, own: Array, after: Array, right: Array, count: Array) -> Array:
+def _solve(blocks: Array, right: Array, count: Array) -> Array:
     """Block elimination over the first `count` groups, which lie along the last axis."""
-    rows = jnp.concatenate([before, own, after, right[:, None]], axis=1).transpose(2, 0, 1)
+    rows = jnp.concatenate([*blocks, right[:, None]], axis=1).transpose(2, 0, 1)
 
     def times(matrix: Array, other: Array) -> Array:
         return sum(matrix[:, k, None] * other[k] for k in range(3))

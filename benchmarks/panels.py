@@ -1,0 +1,91 @@
+"""Panel fits: beside mixsqp, with and without covariates, and as the units grow many."""
+
+import argparse
+import concurrent.futures
+import functools
+import multiprocessing
+import subprocess
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+from designs import (
+    PANEL_COEF,
+    peak_megabytes,
+    print_header,
+    print_row,
+    seconds,
+    simulate_panel,
+    warm_seconds,
+)
+
+import jaxeb as eb
+
+
+def mixsqp(rscript: str, fit: eb.PanelFit) -> tuple[float, float]:
+    """The peer's seconds and log-likelihood, on the matrix of a fit without covariates."""
+    with jax.enable_x64(True):
+        at_atom = jax.vmap(eb.PanelData.log_prob, (0, None))
+        logs = np.asarray(jax.vmap(at_atom, (None, 0))(fit.data, fit.prior.atoms))
+    with tempfile.TemporaryDirectory() as folder:
+        np.exp(logs - logs.max(axis=0)).tofile(path := Path(folder, "matrix"))
+        command = [rscript, Path(__file__).with_name("mixsqp_matrix.R"), path, len(fit.data)]
+        output = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
+    time, log_likelihood = map(float, output.stdout.split()[-2:])
+    return time, log_likelihood + logs.max(axis=0).sum()
+
+
+def baseball(rows: pd.DataFrame, rscript: str) -> None:
+    y, decades = eb.arcsine(rows.hits, rows.at_bats), (rows.age - 30) / 10
+
+    def fit(prior: str, grid: tuple[int, int] | None, covariates: np.ndarray | None) -> eb.PanelFit:
+        return eb.panel_npmle(
+            eb.PanelData(y, rows.player, covariates, 4 * rows.at_bats), prior, grid
+        )
+
+    print_header("prior", "first call, s", "warm, s", "with two covariates, s", "ratio",
+                 "mixsqp, s", "speed-up", "nats above mixsqp")  # fmt: skip
+    for prior, grid in ("joint", (60, 60)), ("independent", None):
+        plain, aged = (
+            functools.partial(fit, prior, grid, x) for x in (None, np.c_[decades, decades**2])
+        )
+        first, warm, both = seconds(plain), warm_seconds(plain), warm_seconds(aged)
+        peer = ["", "", ""]
+        if prior == "joint":
+            time, value = mixsqp(rscript, plain())
+            peer = [f"{time:.1f}", f"{time / warm:.0f}", f"{plain().log_likelihood - value:.1e}"]
+        print_row(prior, f"{first:.1f}", f"{warm:.2f}", f"{both:.2f}", f"{both / warm:.1f}", *peer)
+
+
+def scale(prior: str, n: int) -> list[str]:
+    y, unit, covariates = simulate_panel(np.random.default_rng(5), "smooth", n)
+
+    def call() -> None:
+        if not eb.panel_npmle(
+            eb.PanelData(y - covariates @ PANEL_COEF, unit), prior
+        ).convergence.converged:
+            raise RuntimeError(f"not converged: {prior}, {n}")
+
+    return [f"{seconds(call):.1f}", f"{seconds(call):.1f}", f"{peak_megabytes():,.0f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rscript", default="Rscript")
+    seasons = eb.datasets.baseball().query("at_bats > 10")
+    baseball(
+        seasons[seasons.groupby("player").year.transform("size") >= 3], parser.parse_args().rscript
+    )
+    print()
+    print_header("prior", "units", "first call, s", "second call, s", "MB")
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        for prior in ("independent", "joint"):
+            for n in (10_000, 100_000):
+                print_row(prior, f"{n:,}", *pool.submit(scale, prior, n).result())
+
+
+if __name__ == "__main__":
+    main()
