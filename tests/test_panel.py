@@ -204,19 +204,52 @@ def test_an_outlying_unit_and_a_very_long_one_are_left_where_they_are():
     assert fit.posterior()["variance"].mean[61] == pytest.approx(long.var(), rel=0.02)
 
 
-Y, UNIT = np.sin(np.arange(12.0)), np.arange(12) // 2
+def test_a_wild_row_spoils_nothing_else():
+    y, unit, x, precision = simulate(3, rows=(4, 9))
+    clean = eb.panel_npmle(
+        eb.PanelData(y[unit > 0], unit[unit > 0], x[unit > 0], precision[unit > 0]), "joint"
+    )
+    fit = eb.panel_npmle(eb.PanelData(np.r_[1e12, y[1:]], unit, x, precision), "joint")
+    np.testing.assert_allclose(fit.coef, clean.coef, atol=0.5 * clean.coef_se.min())
+    np.testing.assert_allclose(fit.coef_se, clean.coef_se, rtol=0.2)
+    assert np.mean(abs(fit.estimate[1:] - clean.estimate)) < 0.1
+
+
+def test_a_few_constant_units_do_not_draw_the_coefficients_to_zero():
+    y, unit, x, precision = simulate(3, rows=(4, 9))
+    with pytest.warns(eb.JaxebWarning, match=r"3 unit\(s\) do not vary"):
+        fit = eb.panel_npmle(eb.PanelData(np.where(unit < 3, 0, y), unit, x, precision), "joint")
+    assert (abs(fit.coef - COEF) < 2.5 * fit.coef_se).all()
+
+
+def test_next_rows_in_another_order_are_refused():
+    y, unit, x, _ = simulate(0)
+    fit = eb.panel_npmle(eb.PanelData(y, -unit, x), "joint", GRID)
+    last = pd.DataFrame(x).groupby(-unit).last()
+    with pytest.raises(ValueError, match="another order"):
+        fit.predictive(last)
+    expected = fit.estimate + last.to_numpy()[::-1] @ fit.coef
+    np.testing.assert_allclose(fit.predictive(last.loc[fit.data.labels]).mean, expected)
+
+
+Y, UNIT = np.sin(np.arange(24.0)), np.arange(24) // 2
 
 
 @pytest.mark.parametrize(
     ("panel", "options", "message"),
     [
         ((Y, UNIT, np.c_[Y**2, 1 - 2 * Y**2]), {}, "column 1 of covariates is collinear"),
-        ((Y, UNIT, np.full(12, 0.1)), {}, "column 0 of covariates is collinear"),
+        ((Y, UNIT, np.full(24, 0.1)), {}, "column 0 of covariates is collinear"),
         ((Y, UNIT, None, Y), {}, "precision must be finite and not negative: see rows 4, 5, 6"),
         ((np.r_[np.inf, Y[1:]], UNIT), {}, "y must be finite: see row 0$"),
         ((Y, [None, *UNIT[1:]]), {}, "unit must not be missing: see row 0$"),
         ((Y, UNIT[1:]), {}, "lengths must be equal"),
-        ((Y, range(12)), {}, "no unit has rows that differ"),
+        ((Y, range(24)), {}, "no unit has rows that differ"),
+        ((UNIT + Y / 3, UNIT, Y), {}, "no unit has rows that differ"),
+        ((Y, UNIT, 2000 + np.arange(24) % 2), {"grid": GRID}, "centre the covariates"),
+        ((Y, pd.DataFrame({"a": UNIT, "b": [None] + ["z"] * 23})), {}, "must not be missing"),
+        ((Y, UNIT, pd.DataFrame({"day": pd.date_range("2020", periods=24)})), {}, "holds dates"),
+        ((Y.reshape(12, 2), range(12)), {}, "long format"),
         ((Y * np.nan, UNIT), {}, "every row is missing"),
         ((Y, UNIT), {"prior": "both"}, "prior must be 'independent' or 'joint'"),
         ((Y, UNIT), {"grid": 30}, "grid must be a pair"),

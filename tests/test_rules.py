@@ -125,3 +125,8 @@ def test_vmap_matches_eager_and_isolates_bad_data(x64, estimator):
         eager = estimator(eb.NormalData(x[index], se=1)).estimate
         np.testing.assert_allclose(estimates[index], eager, atol=1e-6)
     assert np.isnan(estimates[3]).all()
+
+
+def test_a_constant_standard_error_under_jit(x64):
+    shrink = jax.jit(lambda x: eb.kernel_rule(eb.NormalData(x, se=1.0)).estimate)
+    np.testing.assert_allclose(shrink(draws(0)), shrink.__wrapped__(draws(0)), atol=1e-9)

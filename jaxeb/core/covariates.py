@@ -25,18 +25,20 @@ def require_same_columns(argument: str, fitted: Names, new: Names) -> None:
         raise ValueError(f"{argument} must have the columns {fitted}; got {new}")
 
 
-def _holds_categories(values: Any) -> bool:
-    """Whether a pandas or Polars column has labels, which may look like numbers."""
+def _holds(values: Any, prefixes: tuple[str, ...]) -> bool:
+    """Whether a pandas or Polars column has a type that would pass for numbers wrongly."""
     if isinstance(values, np.ndarray):
         return False
     kinds = values.dtypes if hasattr(values, "columns") else [getattr(values, "dtype", "")]
-    return any(str(kind).lower().startswith(("categor", "enum", "str")) for kind in kinds)
+    return any(str(kind).lower().startswith(prefixes) for kind in kinds)
 
 
 def as_covariates(name: str, values: Any, rows: int) -> tuple[Array, ...]:
     if values is None:
         return ()
-    if _holds_categories(values):
+    if _holds(values, ("date", "time", "duration")):
+        raise ValueError(f"{name} holds dates or times; make them numbers first, such as years")
+    if _holds(values, ("categor", "enum", "str")):
         raise ValueError(
             f"{name} holds categories or text; make indicator columns of them first, as with "
             "pandas.get_dummies(..., drop_first=True)"

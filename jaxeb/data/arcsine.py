@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import as_floats, namespace
+from jaxeb.core.checks import as_floats, enforce, namespace
 from jaxeb.core.pytree import Array
 from jaxeb.data.binomial import BinomialData
 
@@ -26,4 +26,8 @@ def inverse_arcsine(values: Any, trials: Any = None) -> Array:
     values = as_floats("values", values)
     xp = namespace(values)
     share = xp.sin(xp.clip(values, 0, np.pi / 2)) ** 2
-    return share if trials is None else share + (share / 2 - 0.25) / as_floats("trials", trials)
+    if trials is None:
+        return share
+    trials = as_floats("trials", trials)
+    enforce({"trials must not be negative": ~(trials < 0)})
+    return share + (share / 2 - 0.25) / namespace(trials).where(trials > 0, trials, np.nan)

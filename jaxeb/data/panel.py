@@ -3,15 +3,15 @@
 import math
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.checks import as_columns, enforce, namespace, row_labels, shared_labels
+from jaxeb.core.checks import as_columns, as_floats, enforce, namespace, row_labels, shared_labels
 from jaxeb.core.covariates import Names, as_covariates, column_names
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
+from jaxeb.data.panel_rows import factorize, summarise
 
 
 class PanelData(Data):
@@ -37,7 +37,9 @@ class PanelData(Data):
     def __init__(self, y: Any, unit: Any, covariates: Any = None, precision: Any = None) -> None:
         given = {"y": y, "unit": unit, "covariates": covariates, "precision": precision}
         shared_labels({name: row_labels(values) for name, values in given.items()})
-        codes, labels = _factorize(unit)
+        if (y := as_floats("y", y, copy=False)).ndim != 1:
+            raise ValueError(f"y must be one column, in long format, but has shape {y.shape}")
+        codes, labels = factorize(unit)
         columns = {"y": y, "unit": codes, "precision": 1.0 if precision is None else precision}
         y, _, precision = on_host(list(as_columns(columns).values()))
         x = on_host(as_covariates("covariates", covariates, len(y)))
@@ -55,7 +57,7 @@ class PanelData(Data):
         poison = xp.where(xp.stack(list(rules.values())).all(axis=0), 1.0, np.nan)
         table, precision = (xp.where(dropped, 0.0, a * poison) for a in (table, precision))
         vars(self).update(
-            _summarise(table, precision, np.maximum(codes, 0), len(labels)),
+            summarise(table, precision, np.maximum(codes, 0), len(labels)),
             _labels=labels,
             _names=column_names(covariates),
             _rows=(len(y), () if is_traced(dropped) else np.flatnonzero(dropped)),
@@ -91,6 +93,17 @@ class PanelData(Data):
             pilot=xp.zeros_like(change),
         )
 
+    def constant(self) -> Array:
+        """The units with several rows, in all of which y is the same."""
+        raw = self.adjusted(0 * self.pilot).squares
+        return (self.count > 1) & (raw <= 1e-12 * self.squares)
+
+    def varies(self) -> Array:
+        """The units whose y varies beyond rounding and beyond what the pilot explains."""
+        rounding = 1e-24 * self.adjusted(0 * self.pilot).squares
+        rounding += self.precision * (3e-15 * self.mean) ** 2
+        return (self.count > 1) & (self.squares > rounding) & ~self.constant()
+
     def missing(self) -> Array:
         return self.count == 0
 
@@ -123,63 +136,3 @@ class PanelData(Data):
     def __repr__(self) -> str:
         units = " x ".join(f"{size:,}" for size in np.shape(self.count)) or "1"
         return f"PanelData(n={units} units, {np.shape(self.pilot)[-1]} covariate(s))"
-
-
-def _factorize(unit: Any) -> tuple[np.ndarray, Any]:
-    """Each row's unit as a number, or -1 for a missing label, and the labels."""
-    import pandas as pd
-
-    if is_traced(unit):
-        raise TypeError("unit sets the number of units, so it must be concrete under jit and vmap")
-    if isinstance(unit, pd.DataFrame):
-        labels = pd.MultiIndex.from_frame(unit)
-    elif hasattr(unit, "__len__") and not isinstance(unit, str) and getattr(unit, "ndim", 1) == 1:
-        plain = isinstance(unit, list | tuple | pd.Series | pd.Index)
-        labels = pd.Index(unit if plain else np.asarray(unit), name=getattr(unit, "name", None))
-    else:
-        raise ValueError("unit must have one label for each row")
-    codes, distinct = labels.factorize()
-    return codes, distinct.set_names(labels.names)
-
-
-def _summarise(table: Array, precision: Array, codes: np.ndarray, units: int) -> dict[str, Array]:
-    """`table` has y and then the covariates as its rows. Rows left out have a precision of 0."""
-    xp, kept = namespace(table, precision), precision != 0
-
-    def total(values: Array) -> Array:
-        if xp is np:
-            return np.bincount(codes, values, units)
-        return jax.ops.segment_sum(values, codes, units)
-
-    def totals(rows: Any) -> Array:
-        return xp.array([total(row) for row in rows]).reshape(-1, units).T
-
-    # Measuring from one of a unit's own rows makes a constant unit exactly constant.
-    own_row: Array = np.zeros(units, int)
-    if xp is np:
-        own_row[codes[kept]] = np.flatnonzero(kept)
-    else:
-        own_row = jnp.asarray(own_row).at[codes].max(kept * jnp.arange(len(codes)))
-    origins, weight = table[:, own_row], total(precision)
-    offsets = table - origins[:, codes]
-    means = totals(precision * offsets).T / xp.where(weight == 0, 1.0, weight)
-    y, x = xp.split(offsets - means[:, codes], [1])
-    size = len(x)
-
-    x_squares = totals(precision * a * b for a in x for b in x).reshape(units, size, size)
-    pooled = x_squares.sum(axis=0)
-    scale = xp.sqrt(xp.where(xp.diag(pooled) > 0, xp.diag(pooled), 1.0))
-    inverse = xp.linalg.pinv(pooled / scale / scale[:, None], rtol=1e-12, hermitian=True)
-    pilot = inverse @ (x @ (precision * y[0]) / scale) / scale
-    residual = y[0] - pilot @ x
-    return {
-        "count": total(kept * 1.0),
-        "precision": weight,
-        "log_precision": total(xp.log(xp.where(kept, precision, 1.0))),
-        "mean": origins[0] + means[0],
-        "squares": total(precision * residual**2),
-        "covariate_mean": (origins[1:] + means[1:]).T,
-        "covariate_squares": x_squares,
-        "cross": totals(precision * residual * x),
-        "pilot": xp.tile(pilot, (units, 1)),
-    }

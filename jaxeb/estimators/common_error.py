@@ -20,7 +20,7 @@ def common_error(data: NormalData, user: str, fitted: Any = None) -> Array:
     require_normal(data, user)
     data = on_host(data)
     xp, missing = namespace(data.estimate, data.se, fitted), data.missing()
-    se = data.se[xp.argmin(missing)] if fitted is None else fitted
+    se = xp.asarray(data.se)[xp.argmin(missing)] if fitted is None else fitted
     same = missing | (abs(xp.where(missing, 0.0, data.se) - se) <= SAME * se)
     rule = "one standard error for all units (eb.npmle takes any)"
     enforce({f"{user} needs {rule if fitted is None else 'the standard error of its fit'}": same})

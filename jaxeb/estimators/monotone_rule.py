@@ -80,9 +80,9 @@ def _fit(data: NormalData, se: Array) -> MonotoneRule:
     if not is_traced(knots):
         knots, levels = (array[: np.isfinite(knots).sum() + 1] for array in (knots, levels))
     convergence = Convergence(converged, steps.gap, steps.steps, status)
-    return MonotoneRule(
-        data, head(estimate, len(data)), knots, levels, se, mean, log_likelihood, convergence
-    )
+    knots, levels, se, convergence = jax.device_put((knots, levels, se, convergence))
+    estimate = head(estimate, len(data))
+    return MonotoneRule(data, estimate, knots, levels, se, mean, log_likelihood, convergence)
 
 
 @jax.jit

@@ -39,6 +39,6 @@ def review_units(
     needed = FEW_UNITS + parameters
     if count < needed and (weights is None or np.asarray(weights)[used].sum() < needed):
         units = "one unit" if count == 1 else f"so few units ({count})"
-        warn(f"{units} cannot inform a prior, so the posteriors are far too certain")
+        warn(f"{units} cannot inform a prior, so the results are far too certain")
     if caveat := data.caveat(used):
         warn(caveat)

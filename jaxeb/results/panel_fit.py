@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import as_columns, as_floats, enforce, namespace
+from jaxeb.core.checks import as_columns, as_floats, enforce, namespace, row_labels
 from jaxeb.core.covariates import as_covariates, column_names, require_same_columns
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
@@ -55,6 +55,7 @@ class PanelFit(Fit):
         arrays = [as_floats(name, values) for name, values in given.items()]
         arrays = namespace(*arrays).broadcast_arrays(*arrays)
         mean, variance, count, precision = (array.ravel() for array in arrays)
+        variance = namespace(*arrays).where(count == 1, 0.0, variance)
         enforce(
             {
                 "sample_mean must be finite": abs(mean) < np.inf,
@@ -75,6 +76,8 @@ class PanelFit(Fit):
     ) -> Posterior:
         """The distribution of each unit's next row, given its covariates and its precision."""
         panel = self._adjusted(new_data)
+        for name, values in ("covariates", covariates), ("precision", precision):
+            _require_unit_order(name, row_labels(values), (new_data or self.data).labels)
         if precision is None and not is_traced(panel) and (panel.precision != panel.count).any():
             raise ValueError("the rows had a precision, so the next ones need precision= too")
         columns = {
@@ -191,3 +194,11 @@ class PanelFit(Fit):
         )
         margins = {f"{name}s": repr(self.prior[name]) for name in ("mean", "variance")}
         return margins | lines
+
+
+def _require_unit_order(name: str, index: Any, labels: Any) -> None:
+    if index is None or labels is None or index.equals(labels) or not index.isin(labels).all():
+        return
+    raise ValueError(
+        f"{name} has the units in another order than the panel; use .loc[panel.labels]"
+    )

@@ -7,10 +7,11 @@ import numpy as np
 from jax.scipy import special as jax_special
 
 from jaxeb.core.blocks import bucket
-from jaxeb.core.checks import as_count, as_floats, enforce, namespace
+from jaxeb.core.checks import as_count, as_floats, enforce, namespace, warn
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host
 from jaxeb.data.panel import PanelData
+from jaxeb.estimators.panel.pilot import covariate_centre, typical_variance
 
 REACH = 2.0  # standard errors either side of each unit that a grid covers
 COARSEST = 1.5  # standard errors between points, past which a default grid is refused
@@ -39,24 +40,42 @@ def check_size(units: int, means: int, variances: int, independent: bool) -> Non
         )
 
 
+def check_means(panel: PanelData, means: Array, coef: Array, covariance: Array) -> None:
+    """Refuse a user's means if they would decide the coefficients. Warn if they miss the data."""
+    if is_traced(panel, means):
+        return
+    counted, centre = ~panel.missing(), covariate_centre(panel)
+    error = np.sqrt(typical_variance(panel) / np.median(panel.precision[counted]))
+    if np.sqrt(centre @ covariance @ centre) > max(error, np.ptp(means) / 20):
+        raise ValueError(
+            "the grid's means apply where the covariates are 0, which is so far from the data that "
+            "the grid would decide coef; centre the covariates, or leave the means to the default"
+        )
+    own = panel.adjusted(coef).mean[counted]
+    if np.mean((own < means[0] - REACH * error) | (own > means[-1] + REACH * error)) > 0.5:
+        warn(f"most units' means miss the grid; they run from {own.min():.4g} to {own.max():.4g}")
+
+
 def variance_floor(panel: PanelData) -> Array:
     """A tenth of the smallest variance that the data show some unit to have.
 
     That is the least of the units' upper confidence bounds, taken simultaneously. Below it the
     likelihood could rise without limit on a unit that happens not to vary.
     """
-    xp, varies = namespace(panel.squares), _varies(panel)
+    xp, varies = namespace(panel.squares), panel.varies()
     half = xp.where(varies, panel.count - 1, 1.0) / 2
     # P(chi-square <= 2x) is at most x ** half / Gamma(half + 1).
     log_gamma = jax_special.gammaln(half + 1) if is_traced(half) else _log_gamma(half + 1)
     quantile = 2 * xp.exp((log_gamma - xp.log(2 * xp.maximum(varies.sum(), 1))) / half)
     bound = xp.where(varies, panel.squares / quantile, np.inf).min()
-    return xp.minimum(bound, pooled_variance(panel)) / 10
+    # Constant units would have the most say in the coefficients, and draw them to 0.
+    drawn = panel.constant().any() & (panel.pilot.shape[-1] > 0)
+    return xp.minimum(bound, pooled_variance(panel)) / xp.where(drawn, 2, 10)
 
 
 def pooled_variance(panel: PanelData) -> Array:
     """NaN if no unit varies."""
-    xp, varies = namespace(panel.squares), _varies(panel)
+    xp, varies = namespace(panel.squares), panel.varies()
     freedom = (varies * (panel.count - 1)).sum()
     return (varies * panel.squares).sum() / xp.where(freedom > 0, freedom, np.nan)
 
@@ -64,7 +83,7 @@ def pooled_variance(panel: PanelData) -> Array:
 def default_variances(panel: PanelData, count: int | None, independent: bool) -> Array:
     xp, floor = namespace(panel.squares), variance_floor(panel)
     freedom = xp.maximum(panel.count - 1, 1.0)
-    own = xp.where(panel.count > 1, panel.squares / freedom, pooled_variance(panel))
+    own = xp.where(panel.count > 1, panel.squares / freedom, 10 * floor)
     logs = xp.log(xp.maximum(own, floor) / floor)
     stretches = _stretches(logs, xp.sqrt(2 / freedom), lowest=0.0)
     count = count or _count(stretches, *VARIANCES[independent], most=256 if independent else 64)
@@ -105,11 +124,6 @@ def _checked_axis(name: str, points: Any, lowest: float) -> Any:
     rule = f"the grid's {name} must be finite" + (" and positive" if lowest == 0 else "")
     enforce({rule: (points > lowest) & (points < np.inf)})
     return namespace(points).sort(points)
-
-
-def _varies(panel: PanelData) -> Array:
-    """Whether a unit has more variation than rounding leaves after taking off the covariates."""
-    return (panel.count > 1) & (panel.squares > 1e-24 * panel.squares.mean())
 
 
 def _log_gamma(values: np.ndarray) -> np.ndarray:

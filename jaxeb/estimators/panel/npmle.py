@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxeb.core.checks import namespace, warn
@@ -11,7 +12,12 @@ from jaxeb.core.transforms import choose, loop, on_host, one_at_a_time, without_
 from jaxeb.data.panel import PanelData
 from jaxeb.distributions.joint import Independent, Joint
 from jaxeb.estimators.panel import grids
-from jaxeb.estimators.panel.pilot import check_covariates, covariate_centre, random_effects
+from jaxeb.estimators.panel.pilot import (
+    check_covariates,
+    covariate_centre,
+    random_effects,
+    typical_variance,
+)
 from jaxeb.estimators.panel.uncertainty import coefficient_covariance
 from jaxeb.estimators.review import FEW_UNITS
 from jaxeb.results.panel_fit import PanelFit
@@ -21,6 +27,7 @@ from jaxeb.solvers.panel.likelihood import Profile
 from jaxeb.solvers.panel.priors import Grid, stationarity
 
 MAX_PROBES = 6
+FEW_REPEATS = 10
 
 
 def panel_npmle(panel: PanelData, prior: str = "independent", grid: Any = None) -> PanelFit:
@@ -56,18 +63,18 @@ def _fit(panel: PanelData, axes: tuple[Any, Any], independent: bool) -> PanelFit
     fit = one_at_a_time(solve, panel, points)
     if not is_traced(fit):
         fit.convergence.announce()
-    return fit.replace(estimate=fit.posterior()["mean"].mean)
+    return jax.device_put(fit.replace(data=None, estimate=fit.posterior()["mean"].mean))
 
 
 def _maximise(
     panel: PanelData, points: list[Array], counts: list[Any], independent: bool, valid: Array
 ) -> PanelFit:
     xp, (means, variances) = namespace(panel.mean, *points), points
-    within = panel.adjusted(panel.pilot[0])
     if variances is None:
-        variances = grids.default_variances(within, counts[1], independent)
-    pooled = grids.pooled_variance(within)
-    coef, covariance = random_effects(panel, xp.where(pooled > 0, pooled, xp.median(variances)))
+        variances = grids.default_variances(panel, counts[1], independent)
+    coef, covariance = random_effects(panel, typical_variance(panel, xp.median(variances)))
+    if means is not None:
+        grids.check_means(panel, means, coef, covariance)
     # A default grid moves with the covariates' centre, and a user's stays where it was put.
     centre = covariate_centre(panel) * (means is None)
 
@@ -137,10 +144,10 @@ def _review(panel: PanelData, given_variances: bool) -> None:
     count = np.count_nonzero(panel.count)
     if count == 0:
         raise ValueError("no observations: every row is missing")
-    if not given_variances and np.isnan(grids.pooled_variance(panel)):
+    if not given_variances and not panel.varies().any():
         raise ValueError(
-            "no unit has rows that differ, so nothing separates a unit's variance from the spread "
-            "of the means; pass the variances in grid=, or use eb.npmle with known errors"
+            "no unit has rows that differ, beyond the covariates' effects, so nothing shows how "
+            "large the variances are; pass them in grid=, or use eb.npmle with known errors"
         )
     if len(dropped):
         empty = len(panel) - count
@@ -151,8 +158,10 @@ def _review(panel: PanelData, given_variances: bool) -> None:
         )
     if count < FEW_UNITS:
         warn(f"so few units ({count}) cannot inform a prior, so the posteriors are far too certain")
-    if constant := np.count_nonzero((panel.count > 1) & (panel.squares == 0)):
+    elif not given_variances and (repeats := int(panel.count.sum()) - count) < FEW_REPEATS:
+        warn(f"only {repeats} row(s) repeat a unit, too few to tell noise from real differences")
+    if constant := np.count_nonzero(panel.constant()):
         warn(
             f"{constant:,} unit(s) do not vary at all, so the likelihood has no maximum but for "
-            "the grid's smallest variance, on which their results depend"
+            "the grid's smallest variance, on which their results and any coefficients depend"
         )

@@ -6,6 +6,7 @@ from jaxeb.core.checks import namespace
 from jaxeb.core.covariates import Names, column_label
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.panel import PanelData
+from jaxeb.data.panel_rows import PILOT_ROUNDS, median_where
 
 INDEPENDENT = 1e-12  # the share of a covariate's variation that the others must leave unexplained
 ROUNDED_AWAY = 1e-28
@@ -15,21 +16,31 @@ def covariate_centre(panel: PanelData) -> Array:
     return panel.precision @ panel.covariate_mean / panel.precision.sum()
 
 
-def random_effects(panel: PanelData, typical_variance: Array) -> tuple[Array, Array]:
-    """Generalised least squares within and between the units, and its covariance."""
-    xp, counted, pilot = namespace(panel.mean), ~panel.missing(), panel.pilot[0]
-    within = panel.adjusted(pilot, covariate_centre(panel))
-    variances = (within.squares + 4 * typical_variance) / (within.count + 3)
+def typical_variance(panel: PanelData, otherwise: Array = 1.0) -> Array:
+    variances = panel.squares / namespace(panel.count).maximum(panel.count - 1, 1)
+    return median_where(panel.varies(), variances, otherwise)
+
+
+def random_effects(panel: PanelData, typical: Array) -> tuple[Array, Array]:
+    """Generalised least squares within and between the units, and its covariance.
+
+    Outlying units are given less weight, round by round.
+    """
+    xp, counted, coef = namespace(panel.mean), ~panel.missing(), panel.pilot[0]
+    variances = (panel.squares + 4 * typical) / (panel.count + 3)
     noise = variances / xp.where(counted, panel.precision, 1.0)
-    errors = counted * (within.mean - within.mean[xp.argmax(counted)])
-    spread = (counted * (errors - errors.sum() / counted.sum()) ** 2).sum() / counted.sum()
-    weights = counted / (noise + spread)
-    x = panel.covariate_mean - weights @ panel.covariate_mean / weights.sum()
-    information = xp.tensordot(1 / variances, panel.covariate_squares, 1) + x.T * weights @ x
-    scale = xp.sqrt(xp.diag(information))
-    covariance = xp.linalg.inv(information / xp.outer(scale, scale)) / xp.outer(scale, scale)
-    score = (1 / variances) @ within.cross + (weights * errors) @ x
-    return pilot + covariance @ score, (covariance + covariance.T) / 2
+    within = xp.tensordot(1 / variances, panel.covariate_squares, 1)
+    for _ in range(PILOT_ROUNDS if len(coef) else 1):
+        adjusted = panel.adjusted(coef, covariate_centre(panel))
+        errors = counted * (adjusted.mean - median_where(counted, adjusted.mean, 0.0))
+        spread = 2 * median_where(counted, errors**2, 0.0)
+        weights = counted / (noise + xp.maximum(spread, errors**2 / 9))
+        x = panel.covariate_mean - weights @ panel.covariate_mean / weights.sum()
+        information = within + x.T * weights @ x
+        scales = xp.outer(*[xp.sqrt(xp.diag(information))] * 2)
+        covariance = xp.linalg.inv(information / scales) / scales
+        coef = coef + covariance @ ((1 / variances) @ adjusted.cross + (weights * errors) @ x)
+    return coef, (covariance + covariance.T) / 2
 
 
 def check_covariates(panel: PanelData, names: Names) -> Array:

@@ -136,7 +136,7 @@ def _round(sample: Sample, ends: Array, steps: Array, rounds: Array) -> Search:
         deficits, cuts = lax.cond(checked, check_all, lambda: (deficits, cuts))
 
     gap = jnp.where(checked & solved, gap_for(deficits), jnp.inf)
-    kept = jnp.where(pieces.rises(), ends, sample.count)
+    kept = jnp.where(pieces.jump > pieces.slack, ends, sample.count)
     added = jnp.where(deficits > 0, cuts, sample.count)
     next_ends = jnp.sort(jnp.concatenate([kept, added]))
     done = (gap <= target) | ~solved | (checked & (deficits.max() <= 0))
@@ -179,7 +179,8 @@ def _as_steps(search: Search, ordered: Array, values: Array, count: Array, se: A
     middle, shrunk_middle = ((a[ends - 1] + a[following]) / 2 for a in (ordered, values))
     knots = xp.where(ends < count, middle + se * (pieces.knot - shrunk_middle), np.inf)
     heights = on_host(_heights(pieces, (ends - starts) / count, values[0])) - xp.log(se)
-    kept = real & (pieces.rises() | (ends == count))
+    # An idle cut keeps a trace of a jump, smaller than its slack moves a single value.
+    kept = real & ((pieces.jump > count * pieces.slack) | (ends == count))
     order = xp.argsort(~kept, stable=True)
     knots = xp.where(kept, knots, np.inf)[order]
     crowded = real.all() & is_traced(ends)

@@ -34,10 +34,6 @@ class Pieces(NamedTuple):
     slack: Array
     jump: Array
 
-    def rises(self) -> Array:
-        """Where the level jumps. Elsewhere the interior point leaves a trace of a jump."""
-        return self.jump > self.slack
-
     def left(self, groups: Groups) -> Array:
         return jnp.append(groups.lowest - FAR, self.knot[:-1])
 

@@ -1,0 +1,94 @@
+"""From a panel's rows to its units' sufficient statistics."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.checks import namespace
+from jaxeb.core.pytree import Array, is_traced
+
+PILOT_ROUNDS = 4
+
+
+def factorize(unit: Any) -> tuple[np.ndarray, Any]:
+    """Each row's unit as a number, or -1 for a missing label, and the labels."""
+    import pandas as pd
+
+    if is_traced(unit):
+        raise TypeError("unit sets the number of units, so it must be concrete under jit and vmap")
+    if hasattr(unit, "columns") or getattr(unit, "ndim", 1) == 2:
+        frame = unit if isinstance(unit, pd.DataFrame) else pd.DataFrame(np.asarray(unit))
+        labels, missing = pd.MultiIndex.from_frame(frame), frame.isna().any(axis=1)
+    elif hasattr(unit, "__len__") and not isinstance(unit, str) and getattr(unit, "ndim", 1) == 1:
+        plain = isinstance(unit, list | tuple | pd.Series | pd.Index)
+        labels = pd.Index(unit if plain else np.asarray(unit), name=getattr(unit, "name", None))
+        missing = unit.mask if isinstance(unit, np.ma.MaskedArray) else False
+    else:
+        raise ValueError("unit must have one label for each row")
+    missing = np.broadcast_to(missing, len(labels))
+    codes = np.full(len(labels), -1)
+    codes[~missing], distinct = labels[~missing].factorize()
+    return codes, distinct.set_names(labels.names)
+
+
+def median_where(mask: Array, values: Array, otherwise: float) -> Array:
+    xp = namespace(mask, values)
+    middle = xp.sort(xp.where(mask, values, np.inf))[mask.sum() // 2]
+    return xp.where(mask.any(), middle, otherwise)
+
+
+def summarise(table: Array, precision: Array, codes: np.ndarray, units: int) -> dict[str, Array]:
+    """`table` has y and then the covariates as its rows. Rows left out have a precision of 0."""
+    xp, kept = namespace(table, precision), precision != 0
+
+    def total(values: Array) -> Array:
+        if xp is np:
+            return np.bincount(codes, values, units)
+        return jax.ops.segment_sum(values, codes, units)
+
+    def totals(rows: Any) -> Array:
+        return xp.array([total(row) for row in rows]).reshape(-1, units).T
+
+    # Measuring from one of a unit's own rows makes a constant unit exactly constant.
+    own_row: Array = np.zeros(units, int)
+    if xp is np:
+        own_row[codes[kept]] = np.flatnonzero(kept)
+    else:
+        own_row = jnp.asarray(own_row).at[codes].max(kept * jnp.arange(len(codes)))
+    origins, weight = table[:, own_row], total(precision)
+    offsets = table - origins[:, codes]
+    means = totals(precision * offsets).T / xp.where(weight == 0, 1.0, weight)
+    y, x = xp.split(offsets - means[:, codes], [1])
+    size = len(x)
+
+    x_squares = totals(precision * a * b for a in x for b in x).reshape(units, size, size)
+    count, emphasis, pilot = total(kept * 1.0), xp.ones(units), xp.zeros(size)
+    # Reweighting the units by their residual variances keeps one wild row from setting the pilot.
+    for _ in range(PILOT_ROUNDS if size else 0):
+        cross = totals(precision * (y[0] - pilot @ x) * x)
+        pilot = pilot + _least_squares(xp.tensordot(emphasis, x_squares, 1), emphasis @ cross)
+        variances = total(precision * (y[0] - pilot @ x) ** 2) / xp.maximum(count - 1, 1)
+        typical = median_where(variances > 0, variances, otherwise=1.0)
+        emphasis = typical / (typical + variances)
+    residual = y[0] - pilot @ x
+    return {
+        "count": count,
+        "precision": weight,
+        "log_precision": total(xp.log(xp.where(kept, precision, 1.0))),
+        "mean": origins[0] + means[0],
+        "squares": total(precision * residual**2),
+        "covariate_mean": (origins[1:] + means[1:]).T,
+        "covariate_squares": x_squares,
+        "cross": totals(precision * residual * x),
+        "pilot": xp.tile(pilot, (units, 1)),
+    }
+
+
+def _least_squares(squares: Array, cross: Array) -> Array:
+    """A covariate that does not vary within units gets 0."""
+    xp = namespace(squares, cross)
+    scale = xp.sqrt(xp.where(xp.diag(squares) > 0, xp.diag(squares), 1.0))
+    inverse = xp.linalg.pinv(squares / scale / scale[:, None], rtol=1e-12, hermitian=True)
+    return inverse @ (cross / scale) / scale
