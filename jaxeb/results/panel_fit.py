@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import as_columns, as_floats, enforce, namespace, row_labels
+from jaxeb.core.checks import as_columns, as_floats, enforce, namespace, row_labels, warn
 from jaxeb.core.covariates import as_covariates, column_names, require_same_columns
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
+from jaxeb.core.sums import weighted_sum
 from jaxeb.core.transforms import on_host
 from jaxeb.data.panel import PanelData
 from jaxeb.distributions.joint import Independent, NextRow, UnitMean, UnitVariance, WithNextRow
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.results.fit import Fit
-from jaxeb.solvers.panel.coefficients import Point, interval_end
+from jaxeb.solvers.convergence import gap_tolerance
+from jaxeb.solvers.panel.coefficients import Point, interval_end, walk
 from jaxeb.solvers.panel.likelihood import Profile
 from jaxeb.solvers.panel.priors import Grid, Weights
 
@@ -59,8 +61,7 @@ class PanelFit(Fit):
         enforce(
             {
                 "sample_mean must be finite": abs(mean) < np.inf,
-                "sample_variance must be finite and at least 0": (variance >= 0)
-                & (variance < np.inf),
+                "sample_variance must be finite, at least 0": (variance >= 0) & (variance < np.inf),
                 "count must be a whole number, at least 1": (count >= 1) & (count == count.round()),
                 "precision must be finite and positive": (precision > 0) & (precision < np.inf),
             }
@@ -80,18 +81,11 @@ class PanelFit(Fit):
             _require_unit_order(name, row_labels(values), (new_data or self.data).labels)
         if precision is None and not is_traced(panel) and (panel.precision != panel.count).any():
             raise ValueError("the rows had a precision, so the next ones need precision= too")
-        columns = {
-            "the units": np.empty(len(panel)),
-            "precision": 1.0 if precision is None else precision,
-        }
-        precision = as_columns(columns)["precision"]
-        self._check_covariates(
-            len(x := as_covariates("covariates", covariates, len(panel))), column_names(covariates)
-        )
-        effect = sum(
-            (coef * column for coef, column in zip(on_host(self.coef), x, strict=True)),
-            0 * precision,
-        )
+        precision = 1.0 if precision is None else precision
+        precision = as_columns({"the units": panel.count, "precision": precision})["precision"]
+        x = as_covariates("covariates", covariates, len(panel))
+        self._check_covariates(len(x), column_names(covariates))
+        effect = weighted_sum(on_host(self.coef), x) + np.zeros(len(panel))
         enforce(
             {
                 "precision must be finite and positive": (precision > 0) & (precision < np.inf),
@@ -111,19 +105,16 @@ class PanelFit(Fit):
         coefs, size = np.asarray(as_floats("coefs", coefs)), len(top.coef)
         if size == 1 and (coefs.ndim < 2 or coefs.shape[-1] != 1):
             coefs = coefs[..., None]
-        if coefs.shape[-1:] != (size,) or not np.isfinite(coefs).all():
+        if coefs.shape[-1:] != (size,) or not coefs.size or not np.isfinite(coefs).all():
             raise ValueError(
                 f"coefs must be finite, with {size} along the last axis; got shape {coefs.shape}"
             )
-        wanted = coefs.reshape(-1, size)
-        whitened = (wanted - top.coef) @ np.linalg.inv(np.linalg.cholesky(self.coef_covariance)).T
-        # Working outward, each fit starts from that of the nearest point so far.
-        values, done, places = np.empty(len(wanted)), [top], np.zeros((len(wanted) + 1, size))
-        for index in np.argsort((whitened**2).sum(axis=1)):
-            nearest = np.argmin(((places[: len(done)] - whitened[index]) ** 2).sum(axis=1))
-            places[len(done)] = whitened[index]
-            done.append(profile.at(wanted[index], done[nearest]))
-            values[index] = done[-1].value
+        points = walk(profile.at, top, np.asarray(self.profile_covariance), coefs.reshape(-1, size))
+        values, excess = np.transpose([(point.value, point.fit.excess) for point in points])
+        if len(
+            short := np.flatnonzero(~(excess * profile.size() <= gap_tolerance(profile.size())))
+        ):
+            warn("the fit of the prior did not converge at some coefs", short)
         return values.reshape(coefs.shape[:-1])[()]
 
     @in_float64

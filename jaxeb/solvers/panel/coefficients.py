@@ -94,6 +94,19 @@ def probe(evaluate: Evaluate, top: Point, covariance: Array) -> tuple[Array, Poi
     return axes.T @ inverse @ axes, best, ((ratios > 0.5) & (ratios < 2)).all()
 
 
+def walk(evaluate: Evaluate, top: Point, covariance: Array, coefs: Array) -> list[Point]:
+    """The profile at each row of `coefs`, working outward from the nearest point so far."""
+    places = (coefs - top.coef) @ np.linalg.inv(np.linalg.cholesky(covariance)).T
+    nearest, distances = [top] * len(coefs), (places**2).sum(axis=1)
+    points = {}
+    for index in np.argsort(distances):
+        points[index] = evaluate(coefs[index], nearest[index])
+        from_here = ((places - places[index]) ** 2).sum(axis=1)
+        for other in np.flatnonzero(from_here < distances):
+            nearest[other], distances[other] = points[index], from_here[other]
+    return [points[index] for index in range(len(coefs))]
+
+
 def interval_end(
     evaluate: Evaluate, top: Point, covariance: Array, index: int, deviations: float
 ) -> float:
