@@ -136,6 +136,7 @@ def test_coefficients_are_recovered_with_honest_errors():
     ]
     errors = np.array([(fit.coef - COEF) / fit.coef_se for fit in fits])
     assert all(fit.convergence.converged for fit in fits)
+    assert max(np.count_nonzero(fit.prior.weights) for fit in fits) <= 60
     assert abs(errors.mean()) < 0.3
     assert 0.75 < errors.std() < 1.15
 

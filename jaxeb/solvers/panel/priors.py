@@ -16,6 +16,7 @@ from jaxeb.core.checks import namespace
 from jaxeb.core.fast_exp import capped_exp
 from jaxeb.core.pytree import Array, length
 from jaxeb.core.transforms import loop, on_host
+from jaxeb.solvers.fixed_grid import SAFETY_MASS
 from jaxeb.solvers.kiefer_wolfowitz import solve_from
 from jaxeb.solvers.matrix import Stored, matrix_of, with_small_matrix
 from jaxeb.solvers.progress import Limits
@@ -56,7 +57,7 @@ def fit_joint(units: Units, grid: Grid, table: Array, limits: Limits) -> Weights
     atoms = grid.atoms()
     search, _ = solve_from(table.ravel(), with_small_matrix(units, atoms), atoms, limits)
     masses, progress = on_host((search.masses, search.progress))
-    table = masses.reshape(table.shape) / masses.sum()
+    table = _cleaned(masses).reshape(table.shape)
     return Weights(table, progress.mean_log_density, progress.excess, progress.steps)
 
 
@@ -71,7 +72,7 @@ def fit_independent(units: Units, grid: Grid, table: Array, limits: Limits) -> W
             masses, _given(units, grid, held, free), getattr(grid, free), limits
         )
         masses, progress, before = on_host((search.masses, search.progress, before))
-        return masses / masses.sum(), progress, before
+        return _cleaned(masses), progress, before
 
     def sweep(state: tuple[Weights, Array]) -> tuple[Weights, Array]:
         (table, _, _, steps), count = state
@@ -100,6 +101,11 @@ def stationarity(units: Units, grid: Grid, table: Array) -> Array:
         log_excess(_given(units, grid, held, free).matrix.slopes(masses)[0].max())
         for free, masses, held in (("mean", means, variances), ("variance", variances, means))
     )
+
+
+def _cleaned(masses: Array) -> Array:
+    """Without what is left of the safety mass with which a warm start begins."""
+    return masses * (masses > SAFETY_MASS * 1e10) / masses.sum()
 
 
 @jax.jit
