@@ -23,6 +23,8 @@ from designs import (
 
 import jaxeb as eb
 
+PATIENCE = 20.0  # seconds, after which mixsqp is stopped
+
 
 def mixsqp(rscript: str, fit: eb.PanelFit) -> tuple[float, float]:
     """The peer's seconds and log-likelihood, on the matrix of a fit without covariates."""
@@ -32,7 +34,16 @@ def mixsqp(rscript: str, fit: eb.PanelFit) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         np.exp(logs - logs.max(axis=0)).tofile(path := Path(folder, "matrix"))
         command = [rscript, Path(__file__).with_name("mixsqp_matrix.R"), path, len(fit.data)]
-        output = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
+        try:
+            output = subprocess.run(
+                list(map(str, command)),
+                capture_output=True,
+                text=True,
+                check=True,
+                timeout=PATIENCE,
+            )
+        except subprocess.TimeoutExpired:
+            return PATIENCE, np.nan
     time, log_likelihood = map(float, output.stdout.split()[-2:])
     return time, log_likelihood + logs.max(axis=0).sum()
 
@@ -55,7 +66,8 @@ def baseball(rows: pd.DataFrame, rscript: str) -> None:
         peer = ["", "", ""]
         if prior == "joint":
             time, value = mixsqp(rscript, plain())
-            peer = [f"{time:.1f}", f"{time / warm:.0f}", f"{plain().log_likelihood - value:.1e}"]
+            over, above = "over " * (time == PATIENCE), plain().log_likelihood - value
+            peer = [f"{over}{time:.0f}", f"{over}{time / warm:.0f}", "" if over else f"{above:.1e}"]
         print_row(prior, f"{first:.1f}", f"{warm:.2f}", f"{both:.2f}", f"{both / warm:.1f}", *peer)
 
 
