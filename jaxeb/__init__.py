@@ -13,8 +13,9 @@ from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.estimators.james_stein import james_stein
 from jaxeb.estimators.kernel_rule import kernel_rule
-from jaxeb.estimators.mixture import solve_mixture
 from jaxeb.estimators.monotone_rule import monotone_rule
+from jaxeb.estimators.nonparametric.matrix import solve_mixture
+from jaxeb.estimators.nonparametric.npmle import npmle
 from jaxeb.estimators.normal.criteria import (
     marginal_log_likelihood,
     mgs,
@@ -23,7 +24,6 @@ from jaxeb.estimators.normal.criteria import (
     wpe,
 )
 from jaxeb.estimators.normal.estimators import ebml, ebmm, oracle, sure
-from jaxeb.estimators.npmle import npmle
 from jaxeb.estimators.panel.npmle import panel_npmle
 from jaxeb.results.fit import Fit, MixtureFit
 from jaxeb.results.normal_fit import NormalFit

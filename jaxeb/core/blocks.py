@@ -84,13 +84,29 @@ def sum_blocks(function: Callable[[Tree], Any], tree: Tree, size: int, used: Arr
     )
 
 
+def add_up_blocks(
+    function: Callable[[Tree, Array], Any], rows: Tree, weights: Array, entries_per_row: int
+) -> Any:
+    """The sum of `function(rows, weights)` over blocks, whose gradient also holds one at a time."""
+    count = -(-len(weights) // block_rows(len(weights), entries_per_row // 2 + 1))
+    if count == 1:
+        return function(rows, weights)
+    size = -(-len(weights) // count)
+    blocks = jax.tree.map(
+        lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]),
+        (pad(rows, count * size), pad(weights, count * size, 0.0)),
+    )
+    parts = lax.map(jax.checkpoint(lambda part: function(*part), prevent_cse=False), blocks)
+    return jax.tree.map(lambda leaf: leaf.sum(axis=0), parts)
+
+
 def map_rows(function: Callable[[Tree], Any], tree: Tree, entries_per_row: int) -> Any:
     """Apply a function of one row to every row, a block at a time."""
     rows = length(tree)
     size = block_rows(rows, entries_per_row // 8 + 1)  # reductions along a row like longer blocks
     if size == rows:
         return jax.vmap(function)(tree)
-    return lax.map(function, tree, batch_size=size)
+    return lax.map(jax.checkpoint(function, prevent_cse=False), tree, batch_size=size)
 
 
 def first_true(mask: Array, size: int) -> tuple[Array, Array]:

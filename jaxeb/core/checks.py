@@ -82,6 +82,12 @@ def as_count(name: str, value: Any, minimum: int = 1) -> int:
     return operator.index(value)
 
 
+def is_weighted(loss: object) -> bool:
+    if loss not in ("weighted", "unweighted"):
+        raise ValueError(f"loss must be 'weighted' or 'unweighted'; got {loss!r}")
+    return loss == "weighted"
+
+
 def as_floats(name: str, values: Any, copy: bool = True) -> Array:
     """A float64 array: JAX arrays stay on their device if x64 is on, and all else is NumPy."""
     x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]

@@ -46,6 +46,14 @@ class Pytree:
         return self.unchecked(**{**vars(self), **changes})
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Static:
+    """A hashable value that rides in a pytree without being traced."""
+
+    value: Any
+
+
 def is_traced(*trees: Any) -> bool:
     """Whether any value is hidden by a transform such as jit, vmap or grad."""
     kinds = set(map(type, jax.tree_util.tree_leaves(trees)))

@@ -1,11 +1,13 @@
-"""How iterative solvers behave when called eagerly, and under jit, vmap and grad."""
+"""How iterative solvers behave when called eagerly, and under jit and vmap."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jaxeb.core.blocks import on_cpu
 from jaxeb.core.pytree import Array, Tree, is_traced, select
@@ -42,21 +44,19 @@ def one_at_a_time(solve: Callable[..., Any], *arguments: Any) -> Any:
     return (sequential_vmap(solve) if is_traced(arguments) and on_cpu() else solve)(*arguments)
 
 
-def without_derivatives(tree: Tree) -> Tree:
-    """Make differentiation raise: derivatives of the solver's steps are not those of its answer."""
-    if not is_traced(tree):
-        return tree
-    return jax.tree.map(lambda leaf: _no_derivative(leaf) if is_traced(leaf) else leaf, tree)
+def at_size(function: Callable[..., Any], needed: Array, sizes: Sequence[int], *inputs: Any) -> Any:
+    """`function(size, *inputs)` at the first of `sizes` that is enough, or else at the last."""
+    if not is_traced(needed):
+        return function(next((size for size in sizes if size >= needed), sizes[-1]), *inputs)
+    # Without a checkpoint, the branch that runs would keep blanks for the others' derivatives.
+    branches = [jax.checkpoint(functools.partial(function, size)) for size in sizes]
+    return jax.lax.switch(jnp.sum(np.array(sizes) < _batch_max(needed)), branches, *inputs)
 
 
-@jax.custom_jvp
-def _no_derivative(array: Array) -> Array:
-    return array
+@custom_vmap
+def _batch_max(value: Array) -> Array:
+    """One value for a whole batch, which keeps vmap from running every branch of a switch."""
+    return value
 
 
-@_no_derivative.defjvp
-def _refuse(primals: Any, tangents: Any) -> Any:
-    raise NotImplementedError(
-        "a fitted prior cannot be differentiated with respect to its inputs; to hold it fixed, "
-        "fit to jax.lax.stop_gradient(data) and differentiate fit.posterior(data)"
-    )
+_batch_max.def_vmap(lambda size, batched, values: (_batch_max(values.max(axis=0)), False))

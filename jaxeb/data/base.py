@@ -6,9 +6,11 @@ import operator
 from typing import Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.checks import as_columns, enforce, row_labels, shared_labels
+from jaxeb.core.derivatives import without_derivatives
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, length
 from jaxeb.data.peak import find_peak
@@ -35,6 +37,7 @@ class Data(Pytree):
 
     support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     smooth: ClassVar[bool] = False  # whether the likelihood is known to have no kinks
+    whole: ClassVar[tuple[str, ...]] = ()  # the fields that hold counts
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -115,6 +118,17 @@ class Data(Pytree):
     def valid(self) -> Array:
         """The units that are missing or keep every rule."""
         return functools.reduce(operator.and_, self.rules().values(), True) | self.missing()
+
+    def harmless(self) -> Self:
+        """The units with ones in place of the missing, whose NaN would spread through gradients."""
+        missing = self.missing()
+        return jax.tree.map(lambda leaf: jnp.where(missing.T, 1.0, leaf.T).T, self)
+
+    def guarded(self) -> Self:
+        """The same units, whose `whole` fields refuse to be differentiated."""
+        reason = "{} must be whole numbers, so there is no derivative with respect to them"
+        fields = {n: without_derivatives(getattr(self, n), reason.format(n)) for n in self.whole}
+        return self.replace(**fields)
 
     def __len__(self) -> int:
         return length(self)

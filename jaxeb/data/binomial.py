@@ -18,6 +18,7 @@ class BinomialData(Data):
 
     support = (0.0, 1.0)
     smooth = True
+    whole = ("successes", "trials")
 
     def rules(self) -> dict[str, Array]:
         return {

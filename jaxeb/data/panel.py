@@ -54,7 +54,7 @@ class PanelData(Data):
             "unit must not be missing": codes >= 0,
         }
         enforce(rules, unless=lambda: dropped)
-        poison = xp.where(xp.stack(list(rules.values())).all(axis=0), 1.0, np.nan)
+        poison = xp.where(xp.stack(list(rules.values())).all(axis=0) | dropped, 1.0, np.nan)
         table, precision = (xp.where(dropped, 0.0, a * poison) for a in (table, precision))
         vars(self).update(
             summarise(table, precision, np.maximum(codes, 0), len(labels)),
@@ -86,9 +86,10 @@ class PanelData(Data):
         """The statistics of y - (covariates - centre) @ coef."""
         xp, change = namespace(self.mean, coef), coef - self.pilot
         pull = (self.covariate_squares * change[..., None, :]).sum(axis=-1)
+        squares = self.squares + (change * (pull - 2 * self.cross)).sum(axis=-1)
         return self.replace(
             mean=self.mean - ((self.covariate_mean - centre) * coef).sum(axis=-1),
-            squares=xp.maximum(self.squares + (change * (pull - 2 * self.cross)).sum(axis=-1), 0.0),
+            squares=xp.where(squares < 0, 0.0, squares),
             cross=self.cross - pull,
             pilot=xp.zeros_like(change),
         )

@@ -18,6 +18,7 @@ class PoissonData(Data):
 
     support = (0.0, np.inf)
     smooth = True
+    whole = ("counts",)
 
     def rules(self) -> dict[str, Array]:
         return {

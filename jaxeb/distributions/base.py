@@ -3,10 +3,9 @@
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.checks import as_floats
+from jaxeb.core.checks import as_floats, namespace
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data
 
@@ -32,7 +31,8 @@ class Distribution(Pytree):
 
 def safe_sqrt(variance: Array) -> Array:
     """The square root, with a slope of 0 at the point mass where it would have none."""
-    return jnp.sqrt(jnp.where(variance == 0, 1.0, variance)) * (variance != 0)
+    xp = namespace(variance)
+    return xp.sqrt(xp.where(variance == 0, 1.0, variance)) * (variance != 0)
 
 
 def as_levels(level: Any) -> Array:

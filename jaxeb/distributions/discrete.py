@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxeb.core.blocks import bucket, pad
 from jaxeb.core.checks import as_columns, as_count, as_floats, as_weights, enforce
+from jaxeb.core.fast_exp import HIGHEST_LOG
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced, take
 from jaxeb.core.transforms import on_host
@@ -90,10 +91,7 @@ class Discrete(Distribution):
         return jnp.isnan(self.weights[0])
 
     def condition(self, unit: Data) -> "Discrete":
-        missing = unit.missing()
-        log_likelihood = jnp.where(missing, 0.0, jax.vmap(unit.log_kernel)(self.atoms))
-        log_likelihood = jnp.where(self.weights > 0, log_likelihood, -jnp.inf)
-        joint = self.weights * jnp.exp(log_likelihood - jax.lax.stop_gradient(log_likelihood.max()))
+        joint = self._joint(unit)[0]
         return self.replace(weights=joint * (jnp.where(unit.valid(), 1.0, jnp.nan) / joint.sum()))
 
     def compact(self) -> "Discrete":
@@ -104,6 +102,15 @@ class Discrete(Distribution):
         atoms, weights = take(on_host((self.atoms, self.weights)), held)
         size = bucket(len(weights), smallest=16)
         return self.replace(atoms=pad(atoms, size), weights=pad(weights, size, 0.0))
+
+    def _joint(self, unit: Data) -> tuple[Array, Array]:
+        """The weights times the unit's likelihoods, and the log of a scale divided out of them."""
+        logs = jnp.where(unit.missing(), 0.0, jax.vmap(unit.harmless().log_kernel)(self.atoms))
+        top = jax.lax.stop_gradient(jnp.where(self.weights > 0, logs, -jnp.inf).max())
+        # An atom without weight keeps its likelihood, which is the slope in that weight.
+        return self.weights * jnp.exp(
+            jnp.where(logs - top > HIGHEST_LOG, HIGHEST_LOG, logs - top)
+        ), top
 
     def _probability(self, event: Array) -> Array:
         return jnp.minimum(jnp.sum(self.weights * event, axis=-1), 1.0)

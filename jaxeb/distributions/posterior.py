@@ -73,7 +73,7 @@ class Posterior(Pytree):
         require_data(self.data)
         units = len(self.data)
         common, own = self.prior.split()
-        rows = pad((self.data, own, each), padded_size(units, self, each, shared))
+        rows = pad((self.data.guarded(), own, each), padded_size(units, self, each, shared))
         values, impossible = _map(summary, common, rows, shared)
         if not is_traced(impossible) and np.asarray(impossible).any():
             named = np.flatnonzero(np.asarray(impossible)[:units])

@@ -9,9 +9,10 @@ import numpy as np
 
 from jaxeb.core.blocks import bucket, head, pad, padded_size
 from jaxeb.core.checks import as_number, namespace
+from jaxeb.core.derivatives import HOLD_FIXED, without_derivatives
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import on_host, without_derivatives
+from jaxeb.core.transforms import on_host
 from jaxeb.data.normal import NormalData
 from jaxeb.estimators.common_error import common_error, known_estimates
 from jaxeb.estimators.review import review_units
@@ -57,7 +58,8 @@ def kernel_rule(data: NormalData, bandwidth: Any = None) -> KernelRule:
 def _apply(data: NormalData, new: NormalData | None, se: Array, bandwidth: Array) -> Array:
     parts = [known_estimates(part) for part in (new, data) if part is not None]
     points, se, bandwidth = without_derivatives(
-        (namespace(*parts).concatenate(parts), se, bandwidth)
+        (namespace(*parts).concatenate(parts), se, bandwidth),
+        f"the kernel rule cannot be differentiated; {HOLD_FIXED}",
     )
     size = padded_size(len(points), points, se, bandwidth)
     slots = bucket(size)

@@ -8,9 +8,10 @@ import numpy as np
 
 from jaxeb.core.blocks import head, map_rows, pad, padded_size
 from jaxeb.core.checks import namespace
+from jaxeb.core.derivatives import HOLD_FIXED, without_derivatives
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import on_host, one_at_a_time, without_derivatives
+from jaxeb.core.transforms import on_host, one_at_a_time
 from jaxeb.data.normal import NormalData
 from jaxeb.estimators.common_error import common_error, known_estimates
 from jaxeb.estimators.review import review_units
@@ -63,7 +64,9 @@ def monotone_rule(data: NormalData) -> MonotoneRule:
 
 @in_float64
 def _fit(data: NormalData, se: Array) -> MonotoneRule:
-    values, se = without_derivatives((known_estimates(data), se))
+    values, se = without_derivatives(
+        (known_estimates(data), se), f"the monotone rule cannot be differentiated; {HOLD_FIXED}"
+    )
     values, xp = pad(values, padded_size(len(data), values, se), np.nan), namespace(values, se)
     ordered, count = xp.sort(values), (values == values).sum()
     ordered = xp.where(xp.isnan(ordered), ordered[count - 1], ordered)

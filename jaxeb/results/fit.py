@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core.checks import is_weighted
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data
+from jaxeb.data.normal import require_normal
 from jaxeb.distributions.posterior import Posterior
+from jaxeb.results.procedure import Procedure, stein_risk
 from jaxeb.results.table import Result
 from jaxeb.solvers.convergence import Convergence
 
@@ -17,6 +20,7 @@ class Fit(Result):
     prior: Any
     log_likelihood: Array
     convergence: Convergence
+    procedure: Procedure | None
 
     def posterior(self, new_data: Data | None = None) -> Posterior:
         """The exact posterior under the fitted prior, for the fitted units or for new ones."""
@@ -28,6 +32,20 @@ class Fit(Result):
         return Posterior.unchecked(
             prior=self.prior, data=self.data if new_data is None else new_data
         )
+
+    def sure(self, loss: str | None = None) -> Array:
+        """Stein's estimate of the mean squared error of `estimate`, the prior's fitting included.
+
+        `loss` is "weighted", by precision, or "unweighted". The default is the fit's own, if it has
+        one, and else "weighted".
+        """
+        require_normal(self.data, "Stein's risk estimate")
+        if self.procedure is None:
+            raise NotImplementedError(
+                f"a {type(self).__name__} cannot be differentiated, so it has no Stein's estimate"
+            )
+        own = self.procedure.weighs_by_precision()
+        return stein_risk(self, own if loss is None else is_weighted(loss))
 
     def summaries(self) -> dict[str, Array]:
         return {"posterior_mean": self.estimate, "posterior_sd": self.posterior().sd}

@@ -8,6 +8,7 @@ from jaxeb.core.checks import namespace
 from jaxeb.core.covariates import Names, column_names, require_same_columns
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.base import Data
+from jaxeb.distributions.base import safe_sqrt
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.distributions.terms import Terms
 from jaxeb.results.fit import Fit
@@ -61,7 +62,7 @@ class NormalFit(Fit):
         variance = own - 2 * delta * with_lam + (delta * self.lam_se[..., None]) ** 2
         # For a fixed delta the terms cancel, up to rounding.
         variance = xp.where(variance < 1e-14 * own, 0.0, variance)
-        return xp.sqrt(variance) / self.components[..., :1]
+        return safe_sqrt(variance) / self.components[..., :1]
 
     def posterior(
         self,
@@ -104,7 +105,7 @@ class NormalFit(Fit):
 
     def _standard_errors(self) -> Array:
         xp = namespace(self.covariance)
-        return xp.sqrt(xp.diagonal(self.covariance, axis1=-2, axis2=-1))
+        return safe_sqrt(xp.diagonal(self.covariance, axis1=-2, axis2=-1))
 
     def _lines(self) -> dict[str, str]:
         def line(value: Array, se: Array) -> str:

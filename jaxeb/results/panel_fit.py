@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxeb.core.checks import as_columns, as_floats, enforce, namespace, row_labels, warn
 from jaxeb.core.covariates import as_covariates, column_names, require_same_columns
+from jaxeb.core.derivatives import without_derivatives
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.sums import weighted_sum
@@ -36,8 +37,10 @@ class PanelFit(Fit):
 
     @property
     def coef_se(self) -> Array:
-        xp = namespace(self.coef_covariance)
-        return xp.sqrt(xp.diagonal(self.coef_covariance, axis1=-2, axis2=-1))
+        reason = "a panel's standard errors come from probes of the profile, and have no derivative"
+        covariance = without_derivatives(self.coef_covariance, reason)
+        xp = namespace(covariance)
+        return xp.sqrt(xp.diagonal(covariance, axis1=-2, axis2=-1))
 
     def posterior(self, new_data: Any = None) -> dict[str, Posterior]:  # type: ignore[override]
         """The marginal posteriors of each unit's "mean" and "variance", under the fitted prior."""

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxeb.core.checks import as_count, valid_weights
-from jaxeb.core.pytree import Array, Pytree
+from jaxeb.core.derivatives import without_derivatives
+from jaxeb.core.pytree import Array, Pytree, Tree
 from jaxeb.core.transforms import one_at_a_time
 from jaxeb.solvers import kiefer_wolfowitz
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
@@ -26,6 +27,12 @@ class Options(NamedTuple):
             raise ValueError(f"method must be one of {names}; got {method!r}")
         max_atoms = None if max_atoms is None else as_count("max_atoms", max_atoms)
         return cls(method, as_count("max_steps", max_steps), max_atoms)
+
+    def guarded(self, inputs: Tree) -> Tree:
+        if self.method != "em":
+            return inputs
+        reason = "EM never reaches the optimum's support, so it has no derivative; use 'auto'"
+        return without_derivatives(inputs, reason)
 
 
 class Problem(Pytree):

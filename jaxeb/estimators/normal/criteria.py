@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import pad, padded_size
+from jaxeb.core.checks import is_weighted
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
 from jaxeb.core.sums import Requests, sums
@@ -16,7 +17,7 @@ from jaxeb.data.normal import NormalData, require_normal
 from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.terms import Terms
 from jaxeb.estimators.normal.arguments import as_hyperparameters, as_unit_values
-from jaxeb.estimators.normal.objectives import is_weighted, log_density, risk_change, shrinkage
+from jaxeb.estimators.normal.objectives import log_density, risk_change, shrinkage
 
 
 def mgs(

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.blocks import head
-from jaxeb.core.checks import as_number, warn
+from jaxeb.core.checks import as_number, is_weighted, warn
 from jaxeb.core.covariates import column_label, column_names
-from jaxeb.core.pytree import Array, is_traced
+from jaxeb.core.derivatives import held, with_derivatives, without_derivatives
+from jaxeb.core.pytree import Array, Static, is_traced
 from jaxeb.data.normal import NormalData, require_normal
 from jaxeb.distributions.terms import Terms
 from jaxeb.estimators.normal import objectives
 from jaxeb.estimators.normal.arguments import as_delta, as_unit_values
+from jaxeb.estimators.normal.derivatives import NO_ORACLE, NormalProcedure, rebuild
 from jaxeb.estimators.normal.fitting import Model, fit_model
 from jaxeb.estimators.review import review_units
 from jaxeb.results.normal_fit import NormalFit
@@ -111,17 +113,22 @@ def _fit(
     truth: Array | None = None,
 ) -> NormalFit:
     require_normal(data, name)
-    weighted, terms = objectives.is_weighted(loss), Terms.checked(data, *given)
+    weighted, terms = is_weighted(loss), Terms.checked(data, *given)
     mu = None if mu is None else as_number("mu", mu)
     delta = None if delta is None else as_delta(delta, terms)
     review_units(data, parameters=len(terms.mean) + (len(terms.variance) if delta is None else 0))
-    fit, collinear = fit_model(kind, Model(data, terms, truth, mu, delta, weighted))
+    model = Model(data, terms, truth, mu, delta, weighted)
+    model = model if truth is None else without_derivatives(model, NO_ORACLE)
+    fit, collinear = fit_model(kind, held(model))
     names = {"variance_terms": column_names(given[0]), "mean_terms": column_names(given[2])}
     per_unit = {name: getattr(fit, name) for name in ("estimate", "estimate_sd", "prior")}
-    fit = fit.replace(data=data, _names=names, **head(per_unit, len(data)))
+    fit = fit.replace(**head(per_unit, len(data)))
     if not is_traced(fit.convergence) and not np.asarray(fit.convergence.converged):
-        _explain_failure(fit, np.asarray(collinear), names, free_mu=mu is None)
-    return fit
+        _explain_failure(fit.replace(data=data), np.asarray(collinear), names, free_mu=mu is None)
+    procedure = NormalProcedure(Static(kind), model._replace(data=None))  # type: ignore[arg-type]
+    fit = fit if truth is not None else with_derivatives(fit, rebuild, (data, procedure))
+    base = np.float64(np.nan) if terms.base.ndim else terms.base[()]
+    return fit.replace(data=data, procedure=procedure, base_variance=base, _names=names)
 
 
 def _explain_failure(fit: NormalFit, collinear: Array, names: Any, free_mu: bool) -> None:

@@ -13,8 +13,9 @@ from jax.scipy.linalg import block_diag
 from jaxeb.core.blocks import padded_size, stack_columns
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
-from jaxeb.core.transforms import one_at_a_time, without_derivatives
+from jaxeb.core.transforms import one_at_a_time
 from jaxeb.data.normal import NormalData
+from jaxeb.distributions.base import safe_sqrt
 from jaxeb.distributions.terms import Terms
 from jaxeb.estimators.normal import criteria
 from jaxeb.estimators.normal.objectives import Moments, RealisedLoss, RiskEstimate
@@ -45,7 +46,6 @@ class Model(NamedTuple):
 @in_float64
 def fit_model(kind: type[Objective], model: Model) -> tuple[NormalFit, Array]:
     """The fit, padded and without its data, and which variance and mean terms are collinear."""
-    model = without_derivatives(model)
     size = padded_size(len(model.data), model)
     size += -size % FIRST_SAMPLE if size > FIRST_SAMPLE else 0
     leaves, layout = jax.tree.flatten(model)
@@ -63,16 +63,16 @@ def _fit(static: Any, table: Array, shared: list[Array]) -> tuple[NormalFit, Arr
 
     form = standardise(model.data, model.terms, model.mu, model.delta)
     collinear = jnp.append(collinear_variance(form.units), form.collinear_mean)
-    objective = _objective(kind, form, model)
+    objective = objective_of(kind, form, model)
     poison = jnp.where(_is_valid(model, objective) & ~collinear.any(), 1.0, jnp.nan)
     # A solver that is given NaN stops at once.
     objective = objective.replace(weights=objective.weights * poison)
     found = (match_moments if kind is Moments else global_minimum)(objective)
     found = found._replace(components=found.components * poison, gap=found.gap * poison)
-    return _report(model, form, objective, found, valid=poison == 1), collinear
+    return report(model, form, objective, found, valid=poison == 1), collinear
 
 
-def _objective(kind: type[Objective], form: StandardForm, model: Model) -> Objective:
+def objective_of(kind: type[Objective], form: StandardForm, model: Model) -> Objective:
     fields = vars(form.units).copy()
     ones, noise = form.units.weights, form.units.noise
     if issubclass(kind, RiskEstimate):
@@ -101,7 +101,7 @@ def _is_valid(model: Model, objective: Objective) -> Array:
     return valid if model.mu is None else valid & jnp.isfinite(model.mu)
 
 
-def _report(
+def report(
     model: Model, form: StandardForm, objective: Objective, found: Minimum, valid: Array
 ) -> NormalFit:
     data, terms = model.data, model.terms
@@ -109,7 +109,8 @@ def _report(
     mean, components = form.mean(best.coef), abs(found.components) @ form.to_components
     delta = model.delta
     if delta is None:
-        delta = jnp.where(components[1:] == 0, 0.0, components[1:] / components[0])
+        ratios = components[1:] / jnp.where(components[0] == 0, 1.0, components[0])
+        delta = jnp.where((components[0] == 0) & (ratios > 0), jnp.inf, ratios)
     prior = terms.prior(mean[0], mean[1:], components)
     posterior = prior.condition(data)
     estimate = posterior.mean * jnp.where(valid, 1.0, jnp.nan)
@@ -135,7 +136,7 @@ def _report(
     return NormalFit.unchecked(
         data=None,
         estimate=estimate,
-        estimate_sd=jnp.sqrt(posterior.var + added) + 0 * estimate,
+        estimate_sd=safe_sqrt(posterior.var + added) + 0 * estimate,
         prior=prior,
         log_likelihood=criteria.log_likelihood(data, prior),
         convergence=Convergence(converged, found.gap, found.steps, status),
@@ -143,8 +144,9 @@ def _report(
         coef=mean[1:],
         components=components,
         delta=delta,
-        covariance=covariance * jnp.where(defined & defined[:, None], 1.0, jnp.nan),
+        covariance=jnp.where(defined & defined[:, None], covariance, jnp.nan),
         risk=risk,
         on_boundary=valid & (at_zero.any() | found.unbounded | clipped),
-        base_variance=jnp.nan if terms.base.ndim else terms.base,
+        base_variance=None,
+        procedure=None,
     )

@@ -12,14 +12,6 @@ from jaxeb.core.pytree import Array
 from jaxeb.core.reciprocal import log, reciprocal
 from jaxeb.solvers.variance.profile import Objective
 
-LOSSES = ("weighted", "unweighted")
-
-
-def is_weighted(loss: object) -> bool:
-    if loss not in LOSSES:
-        raise ValueError(f"loss must be 'weighted' or 'unweighted'; got {loss!r}")
-    return loss == "weighted"
-
 
 def shrinkage(noise: Array, spread: Array) -> Array:
     """The share of the residual that the posterior mean gives up."""

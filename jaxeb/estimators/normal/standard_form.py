@@ -45,7 +45,7 @@ def standardise(
 
     # Measuring from one of the units takes off a large offset exactly.
     best = jnp.argmin(kept(data.se, jnp.inf))
-    centre = data.estimate[best] if mu is None else mu
+    centre = lax.stop_gradient(data.estimate)[best] if mu is None else mu
     response = kept(data.estimate - centre)
 
     def totals(units: NormalData) -> Requests:
@@ -55,8 +55,8 @@ def standardise(
         ]
 
     squares, count = sums(totals, data)
-    scale = jnp.sqrt(squares / count + data.se[best] ** 2)
-    noise = kept(data.se / scale, 1.0) ** 2
+    scale = lax.stop_gradient(jnp.sqrt(squares / count + data.se[best] ** 2))
+    noise = (kept(data.se, scale) / scale) ** 2
 
     origins = jnp.array([column[best] if mu is None else 0.0 for column in terms.mean])
     free = slice(0 if mu is None else 1, None)

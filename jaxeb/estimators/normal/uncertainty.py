@@ -7,6 +7,7 @@ from jaxeb.core.pytree import Array
 from jaxeb.core.sums import MANY_TERMS, Requests, Rows, sums, weighted_sum
 from jaxeb.estimators.normal.objectives import RiskEstimate
 from jaxeb.solvers.small import bounded_step, invert
+from jaxeb.solvers.variance.conditions import NormalEquations, components_of
 from jaxeb.solvers.variance.profile import Objective, restriction
 
 
@@ -72,7 +73,8 @@ def _regressed(objective: Objective, coef: Array, components: Array) -> Array:
         ]
 
     metric, gradient = sums(regression, objective)
-    return bounded_step(metric, gradient, jnp.zeros_like(components))
+    found = bounded_step(*jax.lax.stop_gradient((metric, gradient)), jnp.zeros(len(components)))
+    return components_of(NormalEquations(metric, gradient), found)
 
 
 def _quadratic(matrix: Array, rows: Rows) -> Array:

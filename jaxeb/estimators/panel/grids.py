@@ -135,7 +135,7 @@ def _stretches(values: Array, errors: Array, lowest: float = -np.inf) -> tuple[A
     """The part of the line nearest to each value and within its reach: where it ends, its standard
     error, and the running length of these parts in standard errors."""
     xp = namespace(values, errors)
-    order = xp.argsort(values)
+    order = xp.argsort(values, stable=True)
     values, errors = values[order], errors[order]
     middles = (values[1:] + values[:-1]) / 2
     low = xp.maximum(values - REACH * errors, xp.append(lowest, middles))

@@ -6,23 +6,25 @@ import jax
 import numpy as np
 
 from jaxeb.core.checks import namespace, warn
+from jaxeb.core.covariates import Names
+from jaxeb.core.derivatives import held, with_derivatives
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import choose, loop, on_host, one_at_a_time, without_derivatives
+from jaxeb.core.transforms import choose, loop, on_host, one_at_a_time
 from jaxeb.data.panel import PanelData
 from jaxeb.distributions.joint import Independent, Joint
 from jaxeb.estimators.panel import grids
+from jaxeb.estimators.panel.derivatives import rebuild
 from jaxeb.estimators.panel.pilot import (
     check_covariates,
-    covariate_centre,
-    random_effects,
-    typical_variance,
 )
+from jaxeb.estimators.panel.plan import PanelProcedure, Plan
 from jaxeb.estimators.panel.uncertainty import coefficient_covariance
 from jaxeb.estimators.review import FEW_UNITS
 from jaxeb.results.panel_fit import PanelFit
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
 from jaxeb.solvers.panel.coefficients import SETTLED, Climb, Point, climb, probe
+from jaxeb.solvers.panel.conditions import polish
 from jaxeb.solvers.panel.likelihood import Profile
 from jaxeb.solvers.panel.priors import Grid, stationarity
 
@@ -42,59 +44,50 @@ def panel_npmle(panel: PanelData, prior: str = "independent", grid: Any = None) 
     """
     if not isinstance(panel, PanelData):
         raise TypeError(f"panel must be eb.PanelData(y, unit=...); got {type(panel).__name__}")
-    if prior not in ("independent", "joint"):
-        raise ValueError(f"prior must be 'independent' or 'joint'; got {prior!r}")
-    axes = grids.checked_grid(grid)
-    if not is_traced(panel):
-        _review(panel, given_variances=np.ndim(axes[1]) == 1)
-    return _fit(panel, axes, prior == "independent").replace(data=panel)
+    plan = Plan.checked(prior, grid)
+    if not is_traced(values := held(panel)):
+        _review(on_host(values), panel.rows, given_variances=plan.variances is not None)
+    fit = _fit(*on_host((values, held(plan))), panel.covariate_names)
+    return with_derivatives(fit, rebuild, (panel, plan)).replace(data=panel)
 
 
 @in_float64
-def _fit(panel: PanelData, axes: tuple[Any, Any], independent: bool) -> PanelFit:
-    names = panel.covariate_names
-    points = [axis if np.ndim(axis) else None for axis in axes]
-    counts = [None if np.ndim(axis) else axis for axis in axes]
-    panel, points = without_derivatives(on_host((panel, points)))
+def _fit(panel: PanelData, plan: Plan, names: Names) -> PanelFit:
+    def solve(panel: PanelData, plan: Plan) -> PanelFit:
+        return _maximise(panel, plan, check_covariates(panel, names))
 
-    def solve(panel: PanelData, points: list[Array]) -> PanelFit:
-        return _maximise(panel, points, counts, independent, check_covariates(panel, names))
-
-    fit = one_at_a_time(solve, panel, points)
+    fit = one_at_a_time(solve, panel, plan)
     if not is_traced(fit):
         fit.convergence.announce()
     return jax.device_put(fit.replace(data=None, estimate=fit.posterior()["mean"].mean))
 
 
-def _maximise(
-    panel: PanelData, points: list[Array], counts: list[Any], independent: bool, valid: Array
-) -> PanelFit:
-    xp, (means, variances) = namespace(panel.mean, *points), points
-    if variances is None:
-        variances = grids.default_variances(panel, counts[1], independent)
-    coef, covariance = random_effects(panel, typical_variance(panel, xp.median(variances)))
-    if means is not None:
-        grids.check_means(panel, means, coef, covariance)
-    # A default grid moves with the covariates' centre, and a user's stays where it was put.
-    centre = covariate_centre(panel) * (means is None)
+def _maximise(panel: PanelData, plan: Plan, valid: Array) -> PanelFit:
+    xp, independent = namespace(panel.mean, plan.means, plan.variances), plan.independent.value
+    variances, coef, covariance, centre = pilot = plan.pilot(panel)
+    if plan.means is not None:
+        grids.check_means(panel, plan.means, coef, covariance)
 
-    def profile_about(coef: Array, count: int | None) -> Profile:
-        own = means
-        if own is None:
-            own = grids.default_means(panel.adjusted(coef, centre), variances, count, independent)
-        grids.check_size(len(panel), len(own), len(variances), independent)
-        return Profile(panel, Grid(own, variances), centre, independent)
+    def profile_about(offset: Array, count: int | None = None) -> Profile:
+        means = plan.means_about(panel, pilot, offset, count)
+        grids.check_size(len(panel), len(means), len(variances), independent)
+        return Profile(panel, Grid(means, variances), centre, independent)
 
-    profile = profile_about(coef, counts[0])
-    top, gap, steps, widened = profile.afresh(coef), 0.0, 0, covariance
+    offset = xp.zeros(len(coef))
+    profile = profile_about(offset)
+    top, steps = profile.afresh(coef), 0
     if len(coef):
         # The grid and the starts were chosen at the pilot, so they are chosen again at the top.
         first = climb(profile.at, top, covariance)
-        profile = profile_about(first.point.coef, len(profile.grid.mean))
+        offset = pilot.offset_of(first.point.coef)
+        profile = profile_about(offset, len(profile.grid.mean))
         top = profile.afresh(first.point.coef, first.point.fit.table)
         last, covariance = _settle(profile, top, covariance)
-        top, gap, steps = last.point, last.gap(), first.steps + last.steps
-        widened = coefficient_covariance(profile, top, covariance)
+        top, steps = last.point, first.steps + last.steps
+    if len(coef) or independent:
+        top = polish(profile, top, covariance)
+    gap = top.gradient @ covariance @ top.gradient / 2
+    widened = coefficient_covariance(profile, top, covariance) if len(coef) else covariance
 
     excess = top.fit.excess
     if independent:
@@ -116,6 +109,7 @@ def _maximise(
         coef_covariance=widened * poison,
         profile_covariance=covariance * poison,
         centre=centre,
+        procedure=PanelProcedure(offset),
     )
 
 
@@ -139,8 +133,8 @@ def _settle(profile: Profile, start: Point, covariance: Array) -> tuple[Climb, A
     return top, covariance
 
 
-def _review(panel: PanelData, given_variances: bool) -> None:
-    (rows, dropped), panel = panel.rows, on_host(panel)
+def _review(panel: PanelData, given: tuple[int, Array], given_variances: bool) -> None:
+    rows, dropped = given
     count = np.count_nonzero(panel.count)
     if count == 0:
         raise ValueError("no observations: every row is missing")

@@ -11,9 +11,10 @@ from jax import lax
 
 from jaxeb.core.blocks import block, block_rows, bucket, pad
 from jaxeb.core.checks import as_floats, as_weights, enforce, row_labels
+from jaxeb.core.derivatives import held, with_derivatives
 from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import without_derivatives
+from jaxeb.core.pytree import Array, Static, is_traced
+from jaxeb.estimators.nonparametric.derivatives import rebuild_mixture
 from jaxeb.results.fit import MixtureFit
 from jaxeb.solvers.matrix import Stored
 from jaxeb.solvers.mixture import Options, Problem, maximise
@@ -46,13 +47,16 @@ def solve_mixture(
     if matrix.size == 0:
         raise ValueError(f"no observations: L has shape {matrix.shape}")
     weights = as_weights(weights, len(matrix), row_labels(L))
-    matrix, weights = without_derivatives((matrix, weights))
+    inputs = options.guarded((matrix, weights, Static(bool(log)), Static(options.max_atoms)))
+    return with_derivatives(_fit(*held(inputs[:2]), bool(log), options), rebuild_mixture, inputs)
 
+
+def _fit(matrix: Array, weights: Array, log: bool, options: Options) -> MixtureFit:
     rules = _rules(matrix, weights, log)
     enforce(rules)
     valid = functools.reduce(operator.and_, rules.values()).all()
     size = bucket(len(matrix))
-    problem = _prepare(pad(matrix, size), pad(weights, size, 0.0), valid, bool(log))
+    problem = _prepare(pad(matrix, size), pad(weights, size, 0.0), valid, log)
     _, masses, log_likelihood, convergence = maximise(problem, options)
     if not is_traced(convergence):
         convergence.announce()

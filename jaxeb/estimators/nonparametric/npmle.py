@@ -1,6 +1,5 @@
 """The nonparametric maximum likelihood estimate of a prior (Kiefer and Wolfowitz, 1956)."""
 
-import functools
 from typing import Any
 
 import jax
@@ -9,13 +8,14 @@ import numpy as np
 
 from jaxeb.core.blocks import bucket, head, map_rows, pad
 from jaxeb.core.checks import as_count, as_floats, as_weights, enforce, valid_weights
+from jaxeb.core.derivatives import held, with_derivatives
 from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, is_traced, select, take
-from jaxeb.core.transforms import without_derivatives
+from jaxeb.core.pytree import Array, Static, is_traced, select, take
 from jaxeb.data.base import Data, require_data
 from jaxeb.data.panel import PanelData
 from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.posterior import Posterior
+from jaxeb.estimators.nonparametric.derivatives import NpmleProcedure, rebuild_npmle
 from jaxeb.estimators.review import review_units
 from jaxeb.results.fit import Fit
 from jaxeb.solvers.convergence import Status
@@ -52,25 +52,28 @@ def npmle(
         raise TypeError("a panel has a mean and a variance for each unit: use eb.panel_npmle")
     options = Options.checked(method, max_steps, max_atoms)
     weights = as_weights(weights, len(data), data.labels)
-    return _fit(data, _checked_grid(grid, data), weights, options).replace(data=data)
+    grid = _checked_grid(grid, data)
+    points, count = (None, grid) if isinstance(grid, int) else (grid, None)
+    procedure = NpmleProcedure(weights, points, Static(count), Static(options.max_atoms))
+    inputs = options.guarded((data.guarded(), procedure))
+    fit = with_derivatives(_fit(*held(inputs), options), rebuild_npmle, inputs)
+    return fit.replace(data=data, procedure=procedure)
 
 
 @in_float64
-def _fit(data: Data, grid: Any, weights: Array, options: Options) -> Fit:
-    data, grid, weights = without_derivatives((data, grid, weights))
+def _fit(data: Data, procedure: NpmleProcedure, options: Options) -> Fit:
+    weights, size = procedure.weights, bucket(len(data))
     review_units(data, weights)
-    size = bucket(len(data))
-    points, count = (None, grid) if isinstance(grid, int) else (grid, None)
-    problem, atoms, centre = _prepare(pad(data, size), pad(weights, size, 0.0), points, count)
+    padded = procedure.replace(weights=pad(weights, size, 0.0), max_atoms=None)
+    problem, atoms, centre = _prepare(pad(data, size), padded)
     solution = maximise(problem, options, compress=data.can_compress())
     prior = _prior(solution, atoms, centre)
     if not is_traced(solution):
         _review_solution(solution, data, weights, atoms)
-        if grid is None:
-            held = int(np.count_nonzero(np.asarray(prior.weights)))
-            prior = head(prior, held)
+        if atoms is None:
+            prior = head(prior, int(np.count_nonzero(np.asarray(prior.weights))))
     estimate = Posterior.unchecked(prior=prior, data=data).mean
-    return Fit(data, estimate, prior, solution.log_likelihood, solution.convergence)
+    return Fit(None, estimate, prior, solution.log_likelihood, solution.convergence, None)  # type: ignore[arg-type]
 
 
 def _checked_grid(grid: Any, data: Data) -> Any:
@@ -94,18 +97,14 @@ def _in_support(points: Array, data: Data) -> Array:
     return (abs(points) < np.inf) & (points >= data.support[0]) & (points <= data.support[1])
 
 
-@functools.partial(jax.jit, static_argnames="count")
-def _prepare(
-    data: Data, weights: Array, points: Array | None, count: int | None
-) -> tuple[Problem, Array | None, Array]:
+@jax.jit
+def _prepare(data: Data, procedure: NpmleProcedure) -> tuple[Problem, Array | None, Array]:
     """The problem for the solver, the grid in the user's terms, and the centre taken off both."""
+    weights, points = procedure.weights, procedure.grid(data)
     valid = data.valid().all() & valid_weights(weights).all()
     weights = jnp.where(data.missing() | ~valid, 0.0, weights)
     # Rows without weight become copies of one that has it, so that they can affect nothing.
     data = select(weights > 0, data, take(data, jnp.argmax(weights > 0)))
-    if count is not None:
-        raw = jax.vmap(type(data).raw)(data)
-        points = jnp.clip(jnp.linspace(raw.min(), raw.max(), count), *data.support)
     rows, centre = data.centred()
     grid, peaks = None, ()
     if points is not None:

@@ -1,0 +1,75 @@
+"""A normal prior's fit, rebuilt from its variance components as a smooth function."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxeb.core.derivatives import HOLD_FIXED
+from jaxeb.core.pytree import Array, Static
+from jaxeb.data.normal import NormalData
+from jaxeb.estimators.normal.fitting import Model, objective_of, report
+from jaxeb.estimators.normal.objectives import Moments
+from jaxeb.estimators.normal.standard_form import standardise
+from jaxeb.results.normal_fit import NormalFit
+from jaxeb.results.procedure import Procedure
+from jaxeb.solvers import implicit
+from jaxeb.solvers.variance.conditions import AtMinimum, MomentsMatch, components_of
+from jaxeb.solvers.variance.descent import Minimum
+
+NO_ORACLE = f"the oracle's optimum can lie at infinity, so it has no derivative; {HOLD_FIXED}"
+_CONSTANT = ("data", "procedure", "convergence", "on_boundary", "base_variance")
+
+
+class NormalProcedure(Procedure):
+    """`kind` is the class of the objective, and `model` is without its data."""
+
+    kind: Static
+    model: Model
+
+    def weighs_by_precision(self) -> Array:
+        return self.model.weighted
+
+    def feedback(self, fit: NormalFit) -> Array:
+        if self.model.truth is not None:
+            raise NotImplementedError("the oracle knows its loss, which is fit.risk")
+        return _feedback(fit.data, self, fit.components)
+
+
+def rebuild(inputs: tuple[NormalData, NormalProcedure], fit: NormalFit) -> dict[str, Any]:
+    return _fields(*inputs, fit.components)
+
+
+def _model(data: NormalData, procedure: NormalProcedure) -> Model:
+    """A missing unit may have NaN terms, which would spread through a gradient."""
+
+    def finite(column: Array) -> Array:
+        return jnp.where(jnp.isfinite(column), column, 0.0)
+
+    return procedure.model._replace(data=data, terms=jax.tree.map(finite, procedure.model.terms))
+
+
+@jax.jit
+def _fields(data: NormalData, procedure: NormalProcedure, fitted: Array) -> dict[str, Any]:
+    model, kind = _model(data, procedure), procedure.kind.value
+    form = standardise(data, model.terms, model.mu, model.delta)
+    objective = objective_of(kind, form, model)
+    found = fitted[: len(form.to_components)] / form.scale**2
+    components = components_of((MomentsMatch if kind is Moments else AtMinimum)(objective), found)
+    fit = report(model, form, objective, Minimum(components, 0.0, 0.0, 0, True, False), True)
+    return {name: value for name, value in vars(fit).items() if name not in _CONSTANT}
+
+
+@jax.jit
+def _feedback(data: NormalData, procedure: NormalProcedure, fitted: Array) -> Array:
+    terms = _model(data, procedure).terms
+
+    def parameters(x: Array) -> Array:
+        fields = _fields(data.replace(estimate=x), procedure, fitted)
+        return jnp.hstack([fields["mu"], fields["coef"], fields["components"]])
+
+    def estimates(parameters: Array) -> Array:
+        mu, coef, components = jnp.split(parameters, [1, 1 + len(terms.mean)])
+        return terms.prior(mu[0], coef, components).condition(data).mean
+
+    return implicit.own_slopes(parameters, estimates, data.estimate)

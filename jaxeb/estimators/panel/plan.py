@@ -1,0 +1,75 @@
+"""A panel's grid as a function of its data, so that the fit and its derivative share one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxeb.core.checks import namespace
+from jaxeb.core.pytree import Array, Pytree, Static
+from jaxeb.data.panel import PanelData
+from jaxeb.estimators.panel import grids
+from jaxeb.estimators.panel.pilot import covariate_centre, random_effects, typical_variance
+from jaxeb.results.procedure import Procedure
+
+OFFSET_STEP = 0.25  # standard errors of the pilot
+
+
+class Pilot(NamedTuple):
+    variances: Array
+    coef: Array
+    covariance: Array
+    centre: Array
+
+    def offset_of(self, coef: Array) -> Array:
+        """Whole steps from the pilot to near `coef`, which small changes in the data leave alone."""
+        xp = namespace(coef, self.covariance)
+        return xp.round(xp.linalg.solve(self._steps(), coef - self.coef))
+
+    def coef_at(self, offset: Array) -> Array:
+        return self.coef + self._steps() @ offset
+
+    def _steps(self) -> Array:
+        return OFFSET_STEP * namespace(self.covariance).linalg.cholesky(self.covariance)
+
+
+class Plan(Pytree):
+    """The user's points or None, the user's numbers of points or None, and the kind of prior."""
+
+    means: Array
+    variances: Array
+    counts: Static
+    independent: Static
+
+    @classmethod
+    def checked(cls, prior: Any, grid: Any) -> "Plan":
+        if prior not in ("independent", "joint"):
+            raise ValueError(f"prior must be 'independent' or 'joint'; got {prior!r}")
+        axes = grids.checked_grid(grid)
+        means, variances = (axis if np.ndim(axis) else None for axis in axes)
+        counts = tuple(None if np.ndim(axis) else axis for axis in axes)
+        return cls(means, variances, Static(counts), Static(prior == "independent"))
+
+    def pilot(self, panel: PanelData, count: int | None = None) -> Pilot:
+        variances = self.variances
+        if variances is None:
+            count = count or self.counts.value[1]
+            variances = grids.default_variances(panel, count, self.independent.value)
+        typical = typical_variance(panel, namespace(panel.mean, variances).median(variances))
+        # A default grid moves with the covariates' centre, and a user's stays where it was put.
+        centre = covariate_centre(panel) * (self.means is None)
+        return Pilot(variances, *random_effects(panel, typical), centre)
+
+    def means_about(
+        self, panel: PanelData, pilot: Pilot, offset: Array, count: int | None = None
+    ) -> Array:
+        if self.means is not None:
+            return self.means
+        adjusted = panel.adjusted(pilot.coef_at(offset), pilot.centre)
+        count = count or self.counts.value[0]
+        return grids.default_means(adjusted, pilot.variances, count, self.independent.value)
+
+
+class PanelProcedure(Procedure):
+    """The `offset` from the pilot at which the default means were chosen."""
+
+    offset: Array

@@ -1,0 +1,50 @@
+"""What a fit remembers of how it was made, and Stein's estimate of that procedure's risk."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxeb.core.checks import warn
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, Pytree, is_traced
+
+
+class Procedure(Pytree):
+    """The arguments of an estimator, other than the data."""
+
+    def feedback(self, fit: Any) -> Array:
+        """The slope of each unit's estimate in its own observation, by way of the fitted prior."""
+        raise NotImplementedError
+
+    def frequencies(self) -> Array:
+        """How many units each row stands for."""
+        return 1.0
+
+    def weighs_by_precision(self) -> Array:
+        return True
+
+
+@in_float64
+def stein_risk(fit: Any, weighted: Array) -> Array:
+    slopes = fit.procedure.feedback(fit)
+    risk = _average(fit.data, fit.estimate, fit.posterior().sd, slopes, fit.procedure, weighted)
+    risk *= jnp.where(fit.convergence.converged, 1.0, jnp.nan)
+    if not is_traced(risk) and jnp.isnan(risk):
+        warn("the risk estimate is NaN, because the fit is not at a unique, converged optimum")
+    return risk
+
+
+@jax.jit
+def _average(
+    data: Any, estimate: Array, sd: Array, feedback: Array, procedure: Procedure, weighted: Array
+) -> Array:
+    counted = ~data.missing()
+    frequencies, noise = counted * procedure.frequencies(), jnp.where(counted, data.se, 1.0) ** 2
+    # With the prior held, the slope is the posterior variance over the noise (Tweedie's formula).
+    held = jnp.where(counted, estimate - data.estimate, 0.0) ** 2 - noise
+    held += 2 * jnp.where(counted, sd, 0.0) ** 2
+    # A row's feedback is that of all the units that it stands for.
+    total = frequencies * held + 2 * noise * jnp.where(frequencies > 0, feedback, 0.0)
+    precision = 1 / jnp.where(weighted, noise, 1.0)
+    return precision @ total / (precision @ frequencies)

@@ -1,0 +1,139 @@
+"""The optimality conditions of a panel's prior and coefficients, and Newton's method on them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.blocks import add_up_blocks, bucket, pad
+from jaxeb.core.checks import namespace
+from jaxeb.core.derivatives import held
+from jaxeb.core.pytree import Array, Static, take
+from jaxeb.core.transforms import at_size, choose, loop, on_host
+from jaxeb.solvers.mixture_conditions import TRACED_SUPPORT, OnGrid, support, support_sizes
+from jaxeb.solvers.panel.coefficients import Point
+from jaxeb.solvers.panel.likelihood import Profile
+from jaxeb.solvers.panel.priors import Grid
+
+MAX_POLISHES = 10
+POLISHED = 1e-11  # nats. The step that gains this leaves an error of about its square
+ROUNDING = 1e-10  # nats per unit
+
+
+class OnPairs(OnGrid):
+    """`rows` is a panel. `places` are the positions of `atoms` in the flattened table.
+
+    A joint prior has one mass for each pair. Independent priors have those of `split` means and
+    then those of the variances.
+    """
+
+    coef: Array
+    centre: Array
+    places: Array
+    split: Static
+
+    @classmethod
+    def of(cls, size: int, profile: Profile, coef: Array, table: Array) -> "OnPairs":
+        split = None
+        if profile.independent:
+            split = min(size, table.shape[1])
+            columns, of_means = support(table.sum(axis=0), split)
+            rows, of_variances = support(table.sum(axis=1), min(size // 2, len(table)))
+            places = (rows[:, None] * table.shape[1] + columns).ravel()
+            masses = jnp.append(of_means, of_variances)
+        else:
+            places, masses = support(table.ravel(), size)
+        panel, atoms = profile.panel, take(profile.grid.atoms(), places)
+        problem = panel.harmless(), 1.0 * ~panel.missing(), masses, atoms
+        return cls(*problem, jax.lax.stop_gradient(coef), profile.centre, places, Static(split))
+
+    def free(self) -> Array:
+        return jnp.append(self.masses > 0, jnp.ones(len(self.coef), bool))
+
+    def coef_at(self, point: Array) -> Array:
+        return self.coef + point[len(self.masses) :]
+
+    def masses_at(self, point: Array) -> Array:
+        return self._of_pairs(point[: len(self.masses)])
+
+    def table_at(self, point: Array, shape: tuple[int, int]) -> Array:
+        return jnp.zeros(np.prod(shape)).at[self.places].add(self.masses_at(point)).reshape(shape)
+
+    def objective(self, point: Array) -> Array:
+        return self._objective(*jnp.split(point, [len(self.masses)]))
+
+    def jacobian(self, point: Array) -> Array:
+        # With the masses apart, their many directions share one matrix of likelihoods.
+        parts = jnp.split(point, [len(self.masses)])
+        in_masses = jax.jacfwd(jax.grad(self._objective))(*parts)
+        if not len(self.coef):
+            return in_masses
+        mixed, in_coef = jax.jacfwd(jax.grad(self._objective, (0, 1)), 1)(*parts)
+        return jnp.block([[in_masses, mixed], [mixed.T, in_coef]])
+
+    def _of_pairs(self, growth: Array) -> Array:
+        masses, split = self.masses * (1 + growth), self.split.value
+        return masses if split is None else jnp.outer(masses[split:], masses[:split]).ravel()
+
+    def _objective(self, growth: Array, change: Array) -> Array:
+        masses, coef = self._of_pairs(growth), self.coef + change
+
+        def of_block(rows: Any, weights: Array) -> Array:
+            likelihoods, log_scale = self.likelihoods(None, rows.adjusted(coef, self.centre))
+            return -weights @ (log_scale + jnp.log(masses @ likelihoods))
+
+        total = add_up_blocks(of_block, self.rows, self.weights, len(masses))
+        return total + self.weights.sum() * (self.masses @ growth)
+
+
+def on_pairs(function: Callable[..., Any], independent: bool, table: Array, *inputs: Any) -> Any:
+    """`function(size, *inputs)`, with room for the support of `table`."""
+    used = on_host(held(table)) > 0
+    needed = used.sum()
+    if independent:
+        needed = namespace(used).maximum(used.any(axis=0).sum(), 2 * used.any(axis=1).sum())
+    sizes = support_sizes(needed, TRACED_SUPPORT // (1 + independent), smallest=32)
+    return at_size(function, needed, sizes, *inputs)
+
+
+def polish(profile: Profile, top: Point, covariance: Array) -> Point:
+    """The last digits, which alternating solves and a secant method would take long to reach."""
+    panel = pad(profile.panel, bucket(len(profile.panel)), 0.0)
+    problem = panel, profile.grid, profile.centre, Static(profile.independent)
+
+    def advance(state: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
+        here, rate, _, count = state
+        table = here.fit.table
+        moved = on_host(on_pairs(_newton, profile.independent, table, problem, here.coef, table))
+        xp, concave = namespace(*moved), moved[2] >= 0
+        # Between the profile's ripples it is not concave, and the steps go uphill and grow.
+        uphill = here.coef + covariance @ here.gradient, table
+        coef, target = choose(concave, moved[:2], uphill)
+        share = xp.where(concave, xp.minimum(rate, 1.0), rate)
+        start = here.fit._replace(table=table + share * (target - table))
+        there = profile.at(here.coef + share * (coef - here.coef), here._replace(fit=start))
+        there = there._replace(fit=there.fit._replace(steps=here.fit.steps + there.fit.steps))
+        better = there.value >= here.value - ROUNDING * profile.size()
+        rate = xp.where(better, xp.where(concave, 1.0, 3 * share), share / 4)
+        return choose(better, there, here), rate, concave & (moved[2] < POLISHED), count + 1
+
+    start = top, np.float64(1), np.False_, np.int64(0)
+    return loop(lambda state: ~state[2] & (state[3] < MAX_POLISHES), advance, start)[0]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _newton(size: int, problem: Any, coef: Array, table: Array) -> tuple[Array, Array, Array]:
+    """The coefficients and the table after one step, and the predicted gain."""
+    panel, grid, centre, independent = problem
+    conditions = OnPairs.of(
+        size, Profile(panel, Grid(*grid), centre, independent.value), coef, table
+    )
+    free = conditions.free()
+    step, gain = conditions.newton_step(jnp.zeros(len(free)), free)
+    # The step is cut short where the first mass reaches 0.
+    step /= jnp.maximum(1.0, -step[: len(conditions.masses)].min())
+    moved = jnp.maximum(conditions.table_at(step, table.shape), 0.0)
+    return conditions.coef_at(step), moved / moved.sum(), gain

@@ -1,0 +1,47 @@
+"""The optimality conditions of variance components, with the best mean put in."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxeb.core.pytree import Array
+from jaxeb.core.sums import Requests, sums
+from jaxeb.solvers.implicit import Conditions, solution
+from jaxeb.solvers.variance.profile import Objective, best_mean, expand
+
+
+class AtMinimum(Conditions):
+    units: Objective
+
+    def residual(self, point: Array) -> Array:
+        return expand(self.units, point, exact=True).gradient
+
+    def jacobian(self, point: Array) -> Array:
+        return expand(self.units, point, exact=True).curvature
+
+
+class MomentsMatch(Conditions):
+    """The normal equations of the excess squared residuals' regression on the variance terms."""
+
+    units: Objective
+
+    def residual(self, point: Array) -> Array:
+        coef = best_mean(self.units, point).coef
+
+        def misfit(u: Objective) -> Requests:
+            excess = u.noise + u.spread(point) - u.residual(coef) ** 2
+            return [(u.weights * excess, u.variance_terms)]
+
+        return sums(misfit, self.units)[0]
+
+
+class NormalEquations(Conditions):
+    metric: Array
+    gradient: Array
+
+    def residual(self, point: Array) -> Array:
+        return self.metric @ point + self.gradient
+
+
+def components_of(conditions: Conditions, found: Array) -> Array:
+    """`found` as a function of the inputs. Components at 0 stay there."""
+    return solution(conditions, jax.lax.stop_gradient(found), found > 0, jnp.inf)
