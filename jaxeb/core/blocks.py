@@ -84,19 +84,28 @@ def sum_blocks(function: Callable[[Tree], Any], tree: Tree, size: int, used: Arr
     )
 
 
-def add_up_blocks(
-    function: Callable[[Tree, Array], Any], rows: Tree, weights: Array, entries_per_row: int
+def map_blocks(
+    function: Callable[..., Any], rows: Any, entries_per_row: int, weights: Array = None
 ) -> Any:
-    """The sum of `function(rows, weights)` over blocks, whose gradient also holds one at a time."""
-    count = -(-len(weights) // block_rows(len(weights), entries_per_row // 2 + 1))
-    if count == 1:
-        return function(rows, weights)
-    size = -(-len(weights) // count)
-    blocks = jax.tree.map(
-        lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]),
-        (pad(rows, count * size), pad(weights, count * size, 0.0)),
+    """`function` of each block of rows, and of their weights if given, which pad the last with 0.
+
+    The results are stacked. A gradient recomputes the blocks, so it too holds one at a time.
+    """
+    count = -(-length(rows) // block_rows(length(rows), entries_per_row // 2 + 1))
+    size = -(-length(rows) // count)
+    padded = [pad(rows, count * size)] + (
+        [] if weights is None else [pad(weights, count * size, 0.0)]
     )
-    parts = lax.map(jax.checkpoint(lambda part: function(*part), prevent_cse=False), blocks)
+    if count == 1:
+        return jax.tree.map(lambda leaf: leaf[None], function(*padded))
+    blocks = jax.tree.map(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), padded)
+    return lax.map(jax.checkpoint(lambda part: function(*part), prevent_cse=False), blocks)
+
+
+def add_up_blocks(
+    function: Callable[..., Any], rows: Any, weights: Array, entries_per_row: int
+) -> Any:
+    parts = map_blocks(function, rows, entries_per_row, weights)
     return jax.tree.map(lambda leaf: leaf.sum(axis=0), parts)
 
 

@@ -9,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from jaxeb.core.blocks import on_cpu
 from jaxeb.core.pytree import Array, Tree, is_traced
+
+Rebuild = Callable[[Any, Any], dict[str, Any]]
 
 HOLD_FIXED = "to hold it fixed, fit to jax.lax.stop_gradient(data)"
 
@@ -21,14 +24,12 @@ def held(tree: Tree) -> Tree:
         if not is_traced(leaf):
             return leaf
         value = jax.lax.stop_gradient(leaf)
-        return value if isinstance(value, jax.Array) else np.asarray(value)
+        return np.asarray(value) if on_cpu() and not is_traced(value) else value
 
     return jax.tree.map(hold, tree) if is_traced(tree) else tree
 
 
-def with_derivatives(
-    fit: Tree, rebuild: Callable[[Any, Tree], dict[str, Any]], inputs: Any
-) -> Tree:
+def with_derivatives(fit: Tree, rebuild: Rebuild, inputs: Any) -> Tree:
     """`fit`, which was solved for `held(inputs)`, with the derivatives of `rebuild(inputs, fit)`.
 
     `rebuild` gives some of the fit's fields again, and is traced only if derivatives are asked for.
@@ -36,19 +37,20 @@ def with_derivatives(
     return _attach(rebuild, inputs, fit) if is_traced(inputs) else fit
 
 
-def partial_jvp(function: Callable[[Tree], Any], primals: Tree, tangents: Tree) -> tuple[Any, Any]:
-    """`jax.jvp`, which spends nothing on the arrays whose tangents are symbolic zeros."""
-    leaves, layout = jax.tree.flatten(primals)
-    moving = {
-        index: tangent
-        for index, tangent in enumerate(jax.tree.leaves(tangents))
-        if not isinstance(tangent, SymbolicZero)
-    }
+def nonzero(tangents: Any) -> dict[int, Array]:
+    """The tangents that are not symbolic zeros, by their positions among the leaves."""
+    leaves = enumerate(jax.tree.leaves(tangents))
+    return {index: leaf for index, leaf in leaves if not isinstance(leaf, SymbolicZero)}
+
+
+def partial_jvp(function: Callable[[Tree], Any], at: Tree, tangents: dict[int, Array]) -> Any:
+    """The change in `function` as some leaves move. It spends nothing on the others."""
+    leaves, layout = jax.tree.flatten(at)
 
     def of_moving(values: dict[int, Array]) -> Any:
         return function(layout.unflatten([values.get(*each) for each in enumerate(leaves)]))
 
-    return jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))
+    return jax.jvp(of_moving, ({index: leaves[index] for index in tangents},), (tangents,))[1]
 
 
 def without_derivatives(tree: Tree, reason: str) -> Tree:
@@ -69,10 +71,20 @@ def _attach_jvp(rebuild: Any, primals: Any, tangents: Any) -> Any:
     converged = fit.convergence.converged
     if not is_traced(converged) and not converged:
         raise ValueError(f"the fit did not converge, so it has no derivative; {HOLD_FIXED}")
-    _, changes = partial_jvp(lambda inputs: rebuild(inputs, fit), inputs, tangents[0])
-    if is_traced(converged):
-        changes = jax.tree.map(lambda change: change * jnp.where(converged, 1.0, jnp.nan), changes)
+    changes = _changes(rebuild, inputs, fit, nonzero(tangents[0]))
     return _attach(rebuild, inputs, fit), tangents[1].replace(**changes)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _changes(rebuild: Rebuild, inputs: Any, fit: Any, tangents: dict[int, Array]) -> Any:
+    # The checkpoint puts off the work until it is known which fields the gradient needs.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def changes(inputs: Any, fit: Any, tangents: dict[int, Array]) -> Any:
+        poison = jnp.where(fit.convergence.converged, 1.0, jnp.nan)
+        tangents = jax.tree.map(lambda tangent: poison * tangent, tangents)
+        return partial_jvp(lambda moved: rebuild(moved, fit), inputs, tangents)
+
+    return changes(inputs, jax.lax.stop_gradient(fit), tangents)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

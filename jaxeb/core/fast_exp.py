@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -19,6 +20,7 @@ _LOWEST_POWER, _HIGHEST_POWER = -1023.0, 300.0
 HIGHEST_LOG = _HIGHEST_POWER * math.log(2)
 
 
+@jax.custom_jvp
 def capped_exp(x: Array) -> Array:
     """exp(min(x, HIGHEST_LOG)). On a CPU it takes half the time of XLA's, which divides."""
     if not on_cpu():
@@ -31,3 +33,7 @@ def capped_exp(x: Array) -> Array:
     # Adding 2**52 leaves the biased exponent in the low bits, from where it is shifted into place.
     exponent = lax.bitcast_convert_type(whole + (2.0**52 + 1023), jnp.int64) << 52
     return value * lax.bitcast_convert_type(exponent, jnp.float64)
+
+
+# This is the slope of exp, so it is right only below the cap.
+capped_exp.defjvps(lambda tangent, value, x: tangent * value)

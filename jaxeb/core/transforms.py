@@ -1,7 +1,7 @@
 """How iterative solvers behave when called eagerly, and under jit and vmap."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap, sequential_vmap
 
-from jaxeb.core.blocks import on_cpu
-from jaxeb.core.pytree import Array, Tree, is_traced, select
+from jaxeb.core.blocks import bucket, on_cpu
+from jaxeb.core.pytree import Array, Pytree, Static, Tree, is_traced, select
 
 
 def on_host(tree: Tree) -> Tree:
@@ -44,13 +44,27 @@ def one_at_a_time(solve: Callable[..., Any], *arguments: Any) -> Any:
     return (sequential_vmap(solve) if is_traced(arguments) and on_cpu() else solve)(*arguments)
 
 
-def at_size(function: Callable[..., Any], needed: Array, sizes: Sequence[int], *inputs: Any) -> Any:
-    """`function(size, *inputs)` at the first of `sizes` that is enough, or else at the last."""
-    if not is_traced(needed):
-        return function(next((size for size in sizes if size >= needed), sizes[-1]), *inputs)
-    # Without a checkpoint, the branch that runs would keep blanks for the others' derivatives.
-    branches = [jax.checkpoint(functools.partial(function, size)) for size in sizes]
-    return jax.lax.switch(jnp.sum(np.array(sizes) < _batch_max(needed)), branches, *inputs)
+class Room(Pytree):
+    """Static sizes for `needed` items: one if that can be read, and else a few to switch among."""
+
+    needed: Array
+    sizes: Static
+
+    @classmethod
+    def of(cls, needed: Array, most: int, smallest: int = 16) -> "Room":
+        if not is_traced(needed):
+            return cls(needed, Static((bucket(int(needed), smallest),)))
+        fewer = (size for size in (smallest, 4 * smallest) if 1.5 * size < most)
+        return cls(needed, Static((*fewer, most)))
+
+    def run(self, function: Callable[..., Any], *inputs: Any) -> Any:
+        """`function(size, *inputs)` at the first size that is enough, or else at the last."""
+        sizes = self.sizes.value
+        if len(sizes) == 1:
+            return function(sizes[0], *inputs)
+        # Without a checkpoint, the branch that runs would keep blanks for the others' derivatives.
+        branches = [jax.checkpoint(functools.partial(function, size)) for size in sizes]
+        return jax.lax.switch(jnp.sum(np.array(sizes) < _batch_max(self.needed)), branches, *inputs)
 
 
 @custom_vmap

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.checks import as_columns, enforce, row_labels, shared_labels
-from jaxeb.core.derivatives import without_derivatives
+from jaxeb.core.derivatives import held, without_derivatives
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, length
 from jaxeb.data.peak import find_peak
@@ -146,7 +146,8 @@ class Data(Pytree):
 
     @in_float64
     def _check(self) -> None:
-        enforce(self.rules(), unless=self.missing)
+        values = held(self)
+        enforce(values.rules(), unless=values.missing)
 
 
 def require_data(data: Any) -> None:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.checks import enforce, namespace
+from jaxeb.core.derivatives import held
 from jaxeb.core.pytree import Array
 from jaxeb.data.base import Data, require_data
 
@@ -26,7 +27,8 @@ class NormalData(Data):
             raise ValueError("give exactly one of se= (standard errors) and var= (variances)")
         name, spread = ("se", se) if var is None else ("var", var)
         self._set_fields({"estimate": estimate, name: spread})
-        enforce(self.rules(name), unless=self.missing)
+        values = held(self)
+        enforce(values.rules(name), unless=values.missing)
         if var is not None:
             xp = namespace(self.se)
             vars(self)["se"] = xp.copysign(xp.sqrt(abs(self.se)), self.se)

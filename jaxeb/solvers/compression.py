@@ -92,7 +92,7 @@ def stand_ins(units: Units, cells: Array, size: int) -> Units:
     location, width = jnp.clip(location[index], *units.span()), width[index]
     weights = weights[index] * filled
     rows = units.rows.from_peak(location, width)
-    return Units(rows, weights / weights.sum(), filled.sum(), location, width)
+    return Units(rows, weights / weights.sum(), filled.sum(), location, width, ends=units.span())
 
 
 def _two_points(mean: Array, second: Array, third: Array) -> tuple[Array, Array]:

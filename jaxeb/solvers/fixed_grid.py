@@ -21,7 +21,8 @@ from jaxeb.solvers.progress import Limits, Progress
 from jaxeb.solvers.scan import cover, first_panels
 from jaxeb.solvers.units import Mixture, Units, log_excess, slopes
 
-SETTLED = 1e-10
+SETTLED = 1e-11
+PATIENCE = 20  # a fine grid needs many rounds to find the exact support, on which derivatives rest
 SAFETY_MASS = 1e-30
 NEAR = 0.01
 SHORTFALL_PANEL = 6.0  # a small difference needs fewer digits than D, so its panels are longer
@@ -151,7 +152,8 @@ class GridSearch(Pytree):
         masses = (solved[-1] * lump).at[chosen].set(solved[:-1] / cost[chosen])
         active = jnp.zeros(points, bool).at[chosen].set(solved[:-1] > 0)
         search = self.replace(masses=masses, active=active)._surveyed(units, cost)
-        progress = search.progress.after_round(steps, search.progress.excess <= SETTLED, limits)
+        settled = search.progress.excess <= SETTLED
+        progress = search.progress.after_round(steps, settled, limits, PATIENCE)
         needed = jnp.minimum(active.sum() * 9 // 8 + 5, points + 1)
         return search.replace(progress=progress.needing(needed))
 

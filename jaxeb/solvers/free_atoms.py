@@ -24,6 +24,7 @@ from jaxeb.solvers.units import Mixture, Units, log_kernels
 
 # In widths of the likelihoods that an atom serves.
 MERGE_DISTANCE = 1.2
+PATIENCE = 6
 
 
 class AtomSearch(Pytree):
@@ -78,11 +79,7 @@ class AtomSearch(Pytree):
         self, units: Units, stand_ins: Units | None, limits: Limits, size: int
     ) -> tuple["AtomSearch", Curve | None]:
         """Measure the gap on `units`, and how far the stand-ins' D falls short of theirs."""
-        # Stand-ins span less than the units do, and the certificate must reach the last unit.
-        low, high = units.span()
-        last = jnp.arange(len(self.edges)) >= self.panel_count
-        edges = jnp.where(last, jnp.maximum(self.edges, high), self.edges).at[0].min(low)
-        search = self.replace(masses=self.masses / self.masses.sum(), edges=edges)
+        search = self.replace(masses=self.masses / self.masses.sum())
         exact, found = search._scanned(units, None, limits, size)
         if stand_ins is None:
             return exact, None
@@ -136,7 +133,7 @@ class AtomSearch(Pytree):
         )
         search, found = search._scanned(units, correction, limits, size)
         settled = (found.peak_count == 0) & (found.needed() <= size) & (2 * merged_count <= size)
-        progress = search.progress.after_round(steps, settled, limits)
+        progress = search.progress.after_round(steps, settled, limits, PATIENCE)
         return search.replace(progress=progress.needing(2 * merged_count))
 
     def _candidates(self, size: int) -> tuple[Array, Array, Array]:

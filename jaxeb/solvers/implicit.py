@@ -6,12 +6,13 @@ knows nothing of how the point was found, and applies to its own result, so it h
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core.derivatives import partial_jvp
+from jaxeb.core.derivatives import nonzero, partial_jvp
 from jaxeb.core.pytree import Array, Pytree
 
 # With its diagonal scaled to 1, a Jacobian whose inverse exceeds this is singular to rounding.
@@ -27,17 +28,25 @@ class Conditions(Pytree):
     def residual(self, point: Array) -> Array:
         return jax.grad(self.objective)(point)
 
-    def jacobian(self, point: Array) -> Array:
-        return jax.jacfwd(self.residual)(point)
+    def expansion(self, point: Array) -> tuple[Array, Array]:
+        """The residual and its Jacobian."""
+        return self.residual(point), jax.jacfwd(self.residual)(point)
 
-    def newton_step(self, point: Array, free: Array) -> tuple[Array, Array]:
-        """The step and its predicted gain, which are NaN unless the objective is convex here."""
-        return _step_and_gain(_solver(self.jacobian(point), free), self.residual(point), free)
+    def newton_step(self, point: Array, room: Array) -> "Step":
+        return _bounded_newton(*self.expansion(point), room)
+
+
+class Step(NamedTuple):
+    """`change` and its predicted `gain` are NaN unless the `free` coordinates have one minimum."""
+
+    change: Array
+    gain: Array
+    free: Array
 
 
 @jax.custom_jvp
-def solution(conditions: Conditions, point: Array, free: Array, slack: Array) -> Array:
-    """`point`, as a function of the inputs. Coordinates that are not `free` sit on a bound.
+def solution(conditions: Conditions, point: Array, room: Array, slack: Array) -> Array:
+    """`point`, as a function of the inputs. `room` is each coordinate's distance to its bound.
 
     Its derivatives are NaN unless it is a strict minimum, to within `slack` of the objective.
     """
@@ -46,12 +55,15 @@ def solution(conditions: Conditions, point: Array, free: Array, slack: Array) ->
 
 @functools.partial(solution.defjvp, symbolic_zeros=True)
 def _solution_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    conditions, _, free, slack = primals
+    conditions, _, room, slack = primals
     point = solution(*primals)
-    residual, change = partial_jvp(lambda moved: moved.residual(point), conditions, tangents[0])
-    step_for = _solver(conditions.jacobian(point), free)
-    gain = lax.stop_gradient(_step_and_gain(step_for, residual, free)[1])
-    return point, step_for(change) * jnp.where(abs(gain) <= slack, 1.0, jnp.nan)
+    change = partial_jvp(lambda moved: moved.residual(point), conditions, nonzero(tangents[0]))
+    residual, jacobian = conditions.expansion(point)
+    step = _bounded_newton(*lax.stop_gradient((residual, jacobian, room)))
+    sound = jnp.where(abs(step.gain) <= slack, 1.0, jnp.nan)
+    matrix, scale = _scaled(jacobian, step.free)
+    change = jnp.linalg.solve(matrix, scale * jnp.where(step.free, change, 0.0))
+    return point, -sound * scale * change
 
 
 @jax.custom_jvp
@@ -63,7 +75,7 @@ def minimum(conditions: Conditions, point: Array) -> Array:
 @functools.partial(minimum.defjvp, symbolic_zeros=True)
 def _minimum_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     conditions, point = primals
-    _, change = partial_jvp(lambda moved: moved.objective(point), conditions, tangents[0])
+    change = partial_jvp(lambda moved: moved.objective(point), conditions, nonzero(tangents[0]))
     return minimum(conditions, point), change
 
 
@@ -78,19 +90,34 @@ def own_slopes(fit: Callable[[Array], Array], predict: Callable[[Array], Array],
     return lax.scan(add_parameter, jnp.zeros_like(x), jnp.eye(len(parameters)))[0]
 
 
-def _step_and_gain(step_for: Callable[[Array], Array], residual: Array, free: Array) -> Array:
-    step = step_for(residual)
-    return step, -step @ jnp.where(free, residual, 0.0) / 2
+def _bounded_newton(residual: Array, jacobian: Array, room: Array) -> Step:
+    """Newton's step, in which the coordinates that would cross their bounds stop there.
+
+    A barrier method leaves traces of mass beside the support. Were they taken as free, the
+    derivative would be that of another problem.
+    """
+
+    def attempt(state: tuple[Step, Array]) -> tuple[Step, Array]:
+        free = state[1]
+        pinned = jnp.where(free, 0.0, -room)
+        matrix, scale = _scaled(jacobian, free)
+        right = jnp.where(free, residual + jacobian @ pinned, 0.0)
+        solved = jnp.linalg.solve(matrix, jnp.column_stack([scale * right, jnp.eye(len(free))]))
+        change, inverse = pinned - scale * solved[:, 0], jnp.diag(solved[:, 1:])
+        strict = jnp.where(((inverse > 0) & (inverse < LARGEST_INVERSE)).all(), 1.0, jnp.nan)
+        gain = -change @ jnp.where(room > 0, residual, 0.0) / 2
+        excess = jnp.where(free, -change / room, 0.0)
+        first_to_cross = (jnp.arange(len(free)) == excess.argmax()) & (excess > 1)
+        return Step(strict * change, strict * gain, free), free & ~first_to_cross
+
+    # Next to its bound, a coordinate that is pressed against it may have any curvature.
+    free = (room > 0) & ~(residual > room * abs(jnp.diag(jacobian)))
+    start = Step(jnp.zeros_like(room), jnp.zeros(()), ~free), free
+    return lax.while_loop(lambda state: (state[0].free != state[1]).any(), attempt, start)[0]
 
 
-def _solver(jacobian: Array, free: Array) -> Callable[[Array], Array]:
-    identity = jnp.eye(len(free))
-    jacobian = jnp.where(free & free[:, None], jacobian, identity)
-    # Scaling the diagonal to 1 frees the solve, and the test of it, from the units of measurement.
-    scale = lax.stop_gradient(lax.rsqrt(jnp.diag(jacobian)))
-    scaled = scale[:, None] * jacobian * scale
-    inverse = jnp.diag(jnp.linalg.inv(lax.stop_gradient(scaled)))
-    strict = jnp.where(((inverse > 0) & (inverse < LARGEST_INVERSE)).all(), 1.0, jnp.nan)
-    return lambda right: (
-        -strict * scale * jnp.linalg.solve(scaled, scale * jnp.where(free, right, 0))
-    )
+def _scaled(jacobian: Array, free: Array) -> tuple[Array, Array]:
+    """The free part with a diagonal of 1, which is the same in any units, and the scale used."""
+    jacobian = jnp.where(free & free[:, None], jacobian, jnp.eye(len(free)))
+    scale = lax.stop_gradient(lax.rsqrt(abs(jnp.diag(jacobian))))
+    return scale[:, None] * jacobian * scale, scale

@@ -27,6 +27,7 @@ METHODS = ("auto", "frank_wolfe", *DENSE_METHODS)
 SMALLEST_SET = 32
 EAGER_ATOMS = 2048
 COMPRESS_ABOVE = 1024
+CHEAP_PASS = 4096
 TRACED_ROWS = 2048
 TRACED_ROWS_PER_SLOT = 16
 MAX_PASSES = 12
@@ -168,6 +169,9 @@ def _coarsen_to_fit(units: Units, budget: int) -> tuple[Units, Array, Array]:
 def _correct(search: Search, units: Units, few: Units, limits: Limits, sizes: list[int]) -> Search:
     """Fit the stand-ins, add what they miss of the real D as a linear term, and fit them again."""
 
+    # Where passes are cheap they go on for more digits, which make the fit a smooth function.
+    aim = 1e-4 if length(units.weights) <= CHEAP_PASS else 1.0
+
     def one_pass(state: Passes) -> Passes:
         search = _improve(state.search, few, state.correction, limits, sizes)
         search, correction = search.certify(units, few, limits, _size_for(search, sizes))
@@ -179,7 +183,7 @@ def _correct(search: Search, units: Units, few: Units, limits: Limits, sizes: li
         gaining = (state.count < 3) | (progress.excess < on_host(state.previous_excess))
         affordable = (state.count < MAX_PASSES) & (progress.steps < limit.max_steps)
         fits = progress.needed <= sizes[-1]
-        return (progress.excess > limit.tolerance) & gaining & affordable & fits
+        return (progress.excess > aim * limit.tolerance) & gaining & affordable & fits
 
     state = Passes(search, search.no_correction(_size_for(search, sizes)), 0, np.inf)
     return loop(worth_another, one_pass, state).search

@@ -4,15 +4,18 @@ A point holds changes from the solver's answer: relative ones in the masses, and
 anything else that was fitted. The objective charges for the total mass, which makes it 1.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxeb.core.blocks import add_up_blocks, bucket, first_true
-from jaxeb.core.pytree import Array, is_traced
-from jaxeb.solvers.implicit import Conditions
+from jaxeb.core.blocks import add_up_blocks, first_true, map_blocks
+from jaxeb.core.fast_exp import capped_exp
+from jaxeb.core.pytree import Array
+from jaxeb.solvers.convergence import gap_tolerance
+from jaxeb.solvers.implicit import Conditions, minimum, solution
 from jaxeb.solvers.units import LOWEST_LOG, log_kernels
 
 TRACED_SUPPORT = 256
@@ -23,13 +26,6 @@ def support(masses: Array, size: int) -> tuple[Array, Array]:
     masses = jax.lax.stop_gradient(masses)
     index, filled = first_true(masses > 0, size)
     return index, masses[index] * filled * jnp.where(jnp.sum(masses > 0) > size, jnp.nan, 1.0)
-
-
-def support_sizes(count: Array, most: int, smallest: int = 16) -> list[int]:
-    """The room to make for `count` atoms. Under a trace, it is a choice among a few sizes."""
-    if not is_traced(count):
-        return [bucket(int(count), smallest)]
-    return [*(size for size in (smallest, 3 * smallest) if 1.5 * size < most), most]
 
 
 class OnSupport(Conditions):
@@ -43,6 +39,16 @@ class OnSupport(Conditions):
         """Atoms by units, and the log of the scale that was divided out of each unit."""
         raise NotImplementedError
 
+    def room(self) -> Array:
+        """How far each coordinate may fall. It is 0 for those that cannot move."""
+        return 1.0 * (self.masses > 0)
+
+    def follow(self, slack: Array = None) -> tuple[Array, Array]:
+        """The point and the log-likelihood, as functions of the inputs."""
+        room, slack = self.room(), slack or gap_tolerance(self.weights.sum())
+        point = solution(self, jnp.zeros_like(room), room, slack)
+        return point, -minimum(self, point)
+
     def masses_at(self, point: Array) -> Array:
         return self.masses * (1 + point[: len(self.masses)])
 
@@ -55,15 +61,32 @@ class OnSupport(Conditions):
 
         return self.add_up(of_block)
 
-    def jacobian(self, point: Array) -> Array:
+    def residual(self, point: Array) -> Array:
+        return self.add_up(lambda rows, weights: self._local(point, rows, weights)[0])
+
+    def expansion(self, point: Array) -> tuple[Array, Array]:
+        return self.add_up(functools.partial(self._local, point))
+
+    def posterior_means(self, point: Array, values: Array, missing: Array) -> Array:
         masses = self.masses_at(point)
+        # Measured from their mean, the values keep their digits.
+        centre = jax.lax.stop_gradient(masses @ values)
+        moments = masses * (values - centre)
 
-        def of_block(rows: Any, weights: Array) -> Array:
+        def of_block(rows: Any) -> Array:
             likelihoods = self.likelihoods(point, rows)[0]
-            scores = self.masses[:, None] * likelihoods / (masses @ likelihoods)
-            return scores * weights @ scores.T
+            return moments @ likelihoods / (masses @ likelihoods)
 
-        return self.add_up(of_block)
+        means = map_blocks(of_block, self.rows, len(masses)).ravel()[: len(missing)]
+        return centre + jnp.where(missing, moments.sum(), means)
+
+    def _local(self, point: Array, rows: Any, weights: Array) -> tuple[Array, Array]:
+        """One block's share of the residual and of the Jacobian."""
+        likelihoods = self.likelihoods(point, rows)[0]
+        density = self.masses_at(point) @ likelihoods
+        gram = likelihoods * (weights / density**2) @ likelihoods.T
+        excess = weights.sum() - likelihoods @ (weights / density)
+        return self.masses * excess, jnp.outer(self.masses, self.masses) * gram
 
     def add_up(self, of_block: Callable[[Any, Array], Array]) -> Array:
         return add_up_blocks(of_block, self.rows, self.weights, len(self.masses))
@@ -101,28 +124,35 @@ class OnGrid(OnSupport):
 
 
 class OnFreeAtoms(OnGrid):
+    """A position is measured away from the nearer end of the support, which is then its bound."""
+
+    def room(self) -> Array:
+        nearest = abs(self.atoms - jnp.array(self.rows.support)[:, None]).min(axis=0)
+        return jnp.append(super().room(), jnp.where(self.masses > 0, nearest, 0.0))
+
     def atoms_at(self, point: Array) -> Array:
-        return self.atoms + point[len(self.masses) :]
+        return self.atoms + self._inward() * point[len(self.masses) :]
 
-    def jacobian(self, point: Array) -> Array:
-        """An atom's position enters one term of each density, so two derivatives serve them all."""
-        masses, ones = self.masses_at(point), jnp.ones_like(self.atoms)
+    def _inward(self) -> Array:
+        low, high = self.rows.support
+        return jnp.where(self.atoms - low <= high - self.atoms, 1.0, -1.0)
 
-        def of_block(rows: Any, weights: Array) -> Array:
-            def with_slopes(atoms: Array) -> tuple[Array, Array]:
-                return jax.jvp(lambda at: scaled_exp(log_kernels(rows, at))[0], (atoms,), (ones,))
+    def _local(self, point: Array, rows: Any, weights: Array) -> tuple[Array, Array]:
+        # A position enters one term of each density, so one direction serves all the atoms.
+        def with_slopes(atoms: Array) -> tuple[Array, Array]:
+            return jax.jvp(lambda at: scaled_exp(log_kernels(rows, at))[0], (atoms,), inward)
 
-            (values, slopes), (_, bends) = jax.jvp(with_slopes, (self.atoms_at(point),), (ones,))
-            density = masses @ values
-            scores = jnp.vstack([self.masses[:, None] * values, masses[:, None] * slopes]) / density
-            # The mixed terms are left out: they are the slopes of D, which stay at 0.
-            bend = jnp.append(0 * ones, masses * (bends @ (weights / density)))
-            return scores * weights @ scores.T - jnp.diag(bend)
-
-        return self.add_up(of_block)
+        masses, inward = self.masses_at(point), (self._inward(),)
+        (values, slopes), (_, bends) = jax.jvp(with_slopes, (self.atoms_at(point),), inward)
+        density, both = masses @ values, jnp.vstack([values, slopes])
+        ratios, sizes = weights / density, jnp.append(self.masses, masses)
+        residual = sizes * jnp.append(weights.sum() - values @ ratios, -slopes @ ratios)
+        gram = jnp.outer(sizes, sizes) * (both * (ratios / density) @ both.T)
+        # The mixed terms are left out: they are the slopes of D, which stay at 0.
+        return residual, gram - jnp.diag(jnp.append(0 * masses, masses * (bends @ ratios)))
 
 
 def scaled_exp(logs: Array) -> tuple[Array, Array]:
     logs = jnp.where(logs == -jnp.inf, LOWEST_LOG, logs)
     top = jax.lax.stop_gradient(logs.max(axis=0))
-    return jnp.exp(logs - top), top
+    return capped_exp(logs - top), top

@@ -5,9 +5,6 @@ import numpy as np
 
 from jaxeb.core.pytree import Array, Pytree
 
-# Rounds aim far below the tolerance, because the last digits cost a step or two and make fits
-# reproducible. After the patient rounds, a fit safely within the tolerance is taken as it is.
-PATIENT_ROUNDS = 6
 MAX_ROUNDS = 60
 
 
@@ -31,9 +28,13 @@ class Progress(Pytree):
         unknown, zero = jnp.asarray(jnp.inf, float), jnp.asarray(0, int)
         return cls(-unknown, unknown, jnp.asarray(needed, int), jnp.asarray(False), zero, zero)
 
-    def after_round(self, steps: Array, settled: Array, limits: Limits) -> "Progress":
+    def after_round(
+        self, steps: Array, settled: Array, limits: Limits, patience: int
+    ) -> "Progress":
+        """Rounds aim far below the tolerance, because the last digits cost a step or two and make
+        fits reproducible. After `patience` rounds, one safely within it is taken as it is."""
         rounds, steps = self.rounds + 1, self.steps + steps
-        good_enough = (rounds >= PATIENT_ROUNDS) & (self.excess <= limits.tolerance / 4)
+        good_enough = (rounds >= patience) & (self.excess <= limits.tolerance / 4)
         exhausted = (rounds >= MAX_ROUNDS) | (steps >= limits.max_steps) | jnp.isnan(self.excess)
         return self.replace(
             steps=steps,

@@ -27,7 +27,7 @@ class Units(Pytree):
     `rows` is a pytree with a unit axis, and with `log_kernel(theta)` for one unit. Where each
     likelihood has a single peak, `location` and `width` describe it on the axis that
     `rows.theta_at` maps to theta; otherwise they are None. `matrix` holds their likelihoods on a
-    fixed grid, where those are stored.
+    fixed grid, where those are stored. Stand-ins keep the `ends` of the real units' span.
     """
 
     rows: Any
@@ -36,10 +36,11 @@ class Units(Pytree):
     location: Array = None
     width: Array = None
     matrix: Any = None
+    ends: Any = None
 
     def span(self) -> tuple[Array, Array]:
         """The range of the peaks. Outside it every likelihood falls, and D with them."""
-        return self.location.min(), self.location.max()
+        return self.ends or (self.location.min(), self.location.max())
 
 
 def log_kernels(rows: Any, points: Any) -> Array:

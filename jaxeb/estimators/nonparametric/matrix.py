@@ -14,7 +14,7 @@ from jaxeb.core.checks import as_floats, as_weights, enforce, row_labels
 from jaxeb.core.derivatives import held, with_derivatives
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Static, is_traced
-from jaxeb.estimators.nonparametric.derivatives import rebuild_mixture
+from jaxeb.estimators.nonparametric.derivatives import rebuild_mixture, room_for
 from jaxeb.results.fit import MixtureFit
 from jaxeb.solvers.matrix import Stored
 from jaxeb.solvers.mixture import Options, Problem, maximise
@@ -47,8 +47,10 @@ def solve_mixture(
     if matrix.size == 0:
         raise ValueError(f"no observations: L has shape {matrix.shape}")
     weights = as_weights(weights, len(matrix), row_labels(L))
-    inputs = options.guarded((matrix, weights, Static(bool(log)), Static(options.max_atoms)))
-    return with_derivatives(_fit(*held(inputs[:2]), bool(log), options), rebuild_mixture, inputs)
+    inputs = options.guarded((matrix, weights))
+    fit = _fit(*held(inputs), bool(log), options)
+    room = room_for(fit.weights, options.max_atoms)
+    return with_derivatives(fit, rebuild_mixture, (*inputs, Static(bool(log)), room))
 
 
 def _fit(matrix: Array, weights: Array, log: bool, options: Options) -> MixtureFit:

@@ -15,7 +15,7 @@ from jaxeb.data.base import Data, require_data
 from jaxeb.data.panel import PanelData
 from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.posterior import Posterior
-from jaxeb.estimators.nonparametric.derivatives import NpmleProcedure, rebuild_npmle
+from jaxeb.estimators.nonparametric.derivatives import NpmleProcedure, rebuild_npmle, room_for
 from jaxeb.estimators.review import review_units
 from jaxeb.results.fit import Fit
 from jaxeb.solvers.convergence import Status
@@ -56,7 +56,10 @@ def npmle(
     points, count = (None, grid) if isinstance(grid, int) else (grid, None)
     procedure = NpmleProcedure(weights, points, Static(count), Static(options.max_atoms))
     inputs = options.guarded((data.guarded(), procedure))
-    fit = with_derivatives(_fit(*held(inputs), options), rebuild_npmle, inputs)
+    fit = _fit(*held(inputs), options)
+    if is_traced(inputs):
+        room = room_for(fit.prior.weights, options.max_atoms)
+        fit = with_derivatives(fit, rebuild_npmle, (*inputs, room))
     return fit.replace(data=data, procedure=procedure)
 
 

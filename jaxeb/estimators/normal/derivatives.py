@@ -49,7 +49,6 @@ def _model(data: NormalData, procedure: NormalProcedure) -> Model:
     return procedure.model._replace(data=data, terms=jax.tree.map(finite, procedure.model.terms))
 
 
-@jax.jit
 def _fields(data: NormalData, procedure: NormalProcedure, fitted: Array) -> dict[str, Any]:
     model, kind = _model(data, procedure), procedure.kind.value
     form = standardise(data, model.terms, model.mu, model.delta)

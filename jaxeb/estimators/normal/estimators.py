@@ -116,7 +116,9 @@ def _fit(
     weighted, terms = is_weighted(loss), Terms.checked(data, *given)
     mu = None if mu is None else as_number("mu", mu)
     delta = None if delta is None else as_delta(delta, terms)
-    review_units(data, parameters=len(terms.mean) + (len(terms.variance) if delta is None else 0))
+    review_units(
+        held(data), parameters=len(terms.mean) + (len(terms.variance) if delta is None else 0)
+    )
     model = Model(data, terms, truth, mu, delta, weighted)
     model = model if truth is None else without_derivatives(model, NO_ORACLE)
     fit, collinear = fit_model(kind, held(model))

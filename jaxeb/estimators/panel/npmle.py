@@ -24,7 +24,7 @@ from jaxeb.estimators.review import FEW_UNITS
 from jaxeb.results.panel_fit import PanelFit
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
 from jaxeb.solvers.panel.coefficients import SETTLED, Climb, Point, climb, probe
-from jaxeb.solvers.panel.conditions import polish
+from jaxeb.solvers.panel.conditions import polish, room_for
 from jaxeb.solvers.panel.likelihood import Profile
 from jaxeb.solvers.panel.priors import Grid, stationarity
 
@@ -48,7 +48,8 @@ def panel_npmle(panel: PanelData, prior: str = "independent", grid: Any = None) 
     if not is_traced(values := held(panel)):
         _review(on_host(values), panel.rows, given_variances=plan.variances is not None)
     fit = _fit(*on_host((values, held(plan))), panel.covariate_names)
-    return with_derivatives(fit, rebuild, (panel, plan)).replace(data=panel)
+    room = room_for(fit.prior.table, plan.independent.value)
+    return with_derivatives(fit, rebuild, (panel, plan, room)).replace(data=panel)
 
 
 @in_float64

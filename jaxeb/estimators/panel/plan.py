@@ -21,7 +21,7 @@ class Pilot(NamedTuple):
     centre: Array
 
     def offset_of(self, coef: Array) -> Array:
-        """Whole steps from the pilot to near `coef`, which small changes in the data leave alone."""
+        """Whole steps from the pilot to near `coef`, which stay put as the data move a little."""
         xp = namespace(coef, self.covariance)
         return xp.round(xp.linalg.solve(self._steps(), coef - self.coef))
 

@@ -12,8 +12,8 @@ from jaxeb.core.blocks import add_up_blocks, bucket, pad
 from jaxeb.core.checks import namespace
 from jaxeb.core.derivatives import held
 from jaxeb.core.pytree import Array, Static, take
-from jaxeb.core.transforms import at_size, choose, loop, on_host
-from jaxeb.solvers.mixture_conditions import TRACED_SUPPORT, OnGrid, support, support_sizes
+from jaxeb.core.transforms import Room, choose, loop, on_host
+from jaxeb.solvers.mixture_conditions import TRACED_SUPPORT, OnGrid, support
 from jaxeb.solvers.panel.coefficients import Point
 from jaxeb.solvers.panel.likelihood import Profile
 from jaxeb.solvers.panel.priors import Grid
@@ -50,8 +50,8 @@ class OnPairs(OnGrid):
         problem = panel.harmless(), 1.0 * ~panel.missing(), masses, atoms
         return cls(*problem, jax.lax.stop_gradient(coef), profile.centre, places, Static(split))
 
-    def free(self) -> Array:
-        return jnp.append(self.masses > 0, jnp.ones(len(self.coef), bool))
+    def room(self) -> Array:
+        return jnp.append(super().room(), jnp.full(len(self.coef), jnp.inf))
 
     def coef_at(self, point: Array) -> Array:
         return self.coef + point[len(self.masses) :]
@@ -65,14 +65,18 @@ class OnPairs(OnGrid):
     def objective(self, point: Array) -> Array:
         return self._objective(*jnp.split(point, [len(self.masses)]))
 
-    def jacobian(self, point: Array) -> Array:
+    def residual(self, point: Array) -> Array:
+        return jax.grad(self.objective)(point)
+
+    def expansion(self, point: Array) -> tuple[Array, Array]:
         # With the masses apart, their many directions share one matrix of likelihoods.
         parts = jnp.split(point, [len(self.masses)])
-        in_masses = jax.jacfwd(jax.grad(self._objective))(*parts)
+        slope, in_masses = _with_jacobian(jax.grad(self._objective), *parts)
         if not len(self.coef):
-            return in_masses
-        mixed, in_coef = jax.jacfwd(jax.grad(self._objective, (0, 1)), 1)(*parts)
-        return jnp.block([[in_masses, mixed], [mixed.T, in_coef]])
+            return slope, in_masses
+        slopes = jax.grad(lambda change, growth: self._objective(growth, change), (1, 0))
+        slope, in_coef = _with_jacobian(lambda *at: jnp.hstack(slopes(*at)), *parts[::-1])
+        return slope, jnp.hstack([jnp.vstack([in_masses, in_coef[: len(in_masses)].T]), in_coef])
 
     def _of_pairs(self, growth: Array) -> Array:
         masses, split = self.masses * (1 + growth), self.split.value
@@ -89,14 +93,16 @@ class OnPairs(OnGrid):
         return total + self.weights.sum() * (self.masses @ growth)
 
 
-def on_pairs(function: Callable[..., Any], independent: bool, table: Array, *inputs: Any) -> Any:
-    """`function(size, *inputs)`, with room for the support of `table`."""
+def _with_jacobian(function: Callable[..., Array], *arguments: Array) -> tuple[Array, Array]:
+    return jax.jacfwd(lambda *at: (function(*at),) * 2, has_aux=True)(*arguments)[::-1]
+
+
+def room_for(table: Array, independent: bool) -> Room:
     used = on_host(held(table)) > 0
     needed = used.sum()
     if independent:
         needed = namespace(used).maximum(used.any(axis=0).sum(), 2 * used.any(axis=1).sum())
-    sizes = support_sizes(needed, TRACED_SUPPORT // (1 + independent), smallest=32)
-    return at_size(function, needed, sizes, *inputs)
+    return Room.of(needed, TRACED_SUPPORT // (1 + independent), smallest=32)
 
 
 def polish(profile: Profile, top: Point, covariance: Array) -> Point:
@@ -107,7 +113,9 @@ def polish(profile: Profile, top: Point, covariance: Array) -> Point:
     def advance(state: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
         here, rate, _, count = state
         table = here.fit.table
-        moved = on_host(on_pairs(_newton, profile.independent, table, problem, here.coef, table))
+        moved = on_host(
+            room_for(table, profile.independent).run(_newton, problem, here.coef, table)
+        )
         xp, concave = namespace(*moved), moved[2] >= 0
         # Between the profile's ripples it is not concave, and the steps go uphill and grow.
         uphill = here.coef + covariance @ here.gradient, table
@@ -131,9 +139,7 @@ def _newton(size: int, problem: Any, coef: Array, table: Array) -> tuple[Array, 
     conditions = OnPairs.of(
         size, Profile(panel, Grid(*grid), centre, independent.value), coef, table
     )
-    free = conditions.free()
-    step, gain = conditions.newton_step(jnp.zeros(len(free)), free)
-    # The step is cut short where the first mass reaches 0.
-    step /= jnp.maximum(1.0, -step[: len(conditions.masses)].min())
-    moved = jnp.maximum(conditions.table_at(step, table.shape), 0.0)
+    room = conditions.room()
+    step, gain, _ = conditions.newton_step(jnp.zeros_like(room), room)
+    moved = conditions.table_at(step, table.shape)
     return conditions.coef_at(step), moved / moved.sum(), gain

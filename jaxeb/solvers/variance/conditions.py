@@ -1,6 +1,5 @@
 """The optimality conditions of variance components, with the best mean put in."""
 
-import jax
 import jax.numpy as jnp
 
 from jaxeb.core.pytree import Array
@@ -15,8 +14,8 @@ class AtMinimum(Conditions):
     def residual(self, point: Array) -> Array:
         return expand(self.units, point, exact=True).gradient
 
-    def jacobian(self, point: Array) -> Array:
-        return expand(self.units, point, exact=True).curvature
+    def expansion(self, point: Array) -> tuple[Array, Array]:
+        return expand(self.units, point, exact=True)[1:3]
 
 
 class MomentsMatch(Conditions):
@@ -44,4 +43,4 @@ class NormalEquations(Conditions):
 
 def components_of(conditions: Conditions, found: Array) -> Array:
     """`found` as a function of the inputs. Components at 0 stay there."""
-    return solution(conditions, jax.lax.stop_gradient(found), found > 0, jnp.inf)
+    return solution(conditions, found, found, jnp.inf)
