@@ -1,5 +1,8 @@
 """Empirical Bayes in JAX: better estimates from many noisy ones."""
 
+import importlib
+from types import ModuleType
+
 from jaxeb import datasets
 from jaxeb.core.checks import JaxebWarning
 from jaxeb.data.arcsine import arcsine, inverse_arcsine
@@ -9,6 +12,7 @@ from jaxeb.data.normal import NormalData
 from jaxeb.data.panel import PanelData
 from jaxeb.data.poisson import PoissonData
 from jaxeb.distributions.discrete import Discrete
+from jaxeb.distributions.mixture import Mixture
 from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.estimators.james_stein import james_stein
@@ -25,10 +29,13 @@ from jaxeb.estimators.normal.criteria import (
 )
 from jaxeb.estimators.normal.estimators import ebml, ebmm, oracle, sure
 from jaxeb.estimators.panel.npmle import panel_npmle
+from jaxeb.estimators.trained.log_spline import log_spline
+from jaxeb.estimators.trained.train import train
 from jaxeb.results.fit import Fit, MixtureFit
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.results.panel_fit import PanelFit
 from jaxeb.results.rule import Rule
+from jaxeb.results.trained_fit import TrainedFit
 from jaxeb.solvers.convergence import Convergence, Status
 
 __version__ = "0.1.0"
@@ -40,6 +47,7 @@ __all__ = [
     "Discrete",
     "Fit",
     "JaxebWarning",
+    "Mixture",
     "MixtureFit",
     "Normal",
     "NormalData",
@@ -50,6 +58,7 @@ __all__ = [
     "Posterior",
     "Rule",
     "Status",
+    "TrainedFit",
     "arcsine",
     "datasets",
     "ebml",
@@ -57,6 +66,7 @@ __all__ = [
     "inverse_arcsine",
     "james_stein",
     "kernel_rule",
+    "log_spline",
     "marginal_log_likelihood",
     "mgs",
     "monotone_rule",
@@ -66,6 +76,14 @@ __all__ = [
     "realised_loss",
     "solve_mixture",
     "sure",
+    "train",
     "true_risk",
     "wpe",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`bayes` is loaded on first use, because NumPyro is slow to import."""
+    if name == "bayes":
+        return importlib.import_module(f"jaxeb.{name}")
+    raise AttributeError(f"module 'jaxeb' has no attribute {name!r}")

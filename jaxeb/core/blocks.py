@@ -25,6 +25,11 @@ def bucket(size: int, smallest: int = 64) -> int:
     return max(smallest, 1 << (size - 1).bit_length())
 
 
+def fine_bucket(size: int) -> int:
+    """A bucket with at most a quarter of padding, for work that is repeated thousands of times."""
+    return size + -size % max(64, bucket(size) // 8)
+
+
 def padded_size(size: int, *inputs: Any) -> int:
     """The bucket for an eager call. A traced one is compiled for its own shapes anyway."""
     return size if is_traced(inputs) else bucket(size)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import as_floats
+from jaxeb.core.checks import as_floats, enforce, row_labels, shared_labels
 from jaxeb.core.pytree import Array
 
 # The column names of a data frame, or None for an array.
@@ -50,3 +50,14 @@ def as_covariates(name: str, values: Any, rows: int) -> tuple[Array, ...]:
             f"for each term, but has shape {matrix.shape}"
         )
     return (matrix,) if matrix.ndim == 1 else tuple(matrix.T)
+
+
+def as_features(values: Any, missing: Array, labels: Any) -> Array:
+    """The covariates of a user's model, in their own shape. A missing unit's NaN becomes 0."""
+    if values is None:
+        return None
+    shared_labels({"the data": labels, "covariates": row_labels(values)})
+    table = np.column_stack(as_covariates("covariates", values, len(missing)))
+    finite = np.isfinite(table)
+    enforce({"covariates must be finite": finite.all(axis=1)}, unless=lambda: missing)
+    return np.where(finite, table, 0.0).reshape(np.shape(values))

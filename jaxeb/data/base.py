@@ -158,3 +158,13 @@ def require_data(data: Any) -> None:
         )
     if np.ndim(jax.tree.leaves(data)[0]) != 1:
         raise ValueError("this is a batch of data sets: use it inside jax.vmap")
+
+
+def distinct(data: Data) -> tuple[np.ndarray, np.ndarray]:
+    """A row of each distinct observation, and which of those each row equals."""
+    columns = np.stack(jax.tree.leaves(data))
+    order = np.lexsort(columns)
+    fresh = np.append(True, np.diff(columns[:, order]).any(axis=0))
+    group = np.empty_like(order)
+    group[order] = np.cumsum(fresh) - 1
+    return order[fresh], group

@@ -64,9 +64,11 @@ class PanelData(Data):
         )
 
     @classmethod
-    def of_samples(cls, count: Array, precision: Array, mean: Array, squares: Array) -> Self:
-        """Units without covariates, from their statistics. Their constants are left out."""
-        none = np.zeros((len(count), 0))
+    def of_samples(
+        cls, count: Array, precision: Array, mean: Array, squares: Array, covariates: int
+    ) -> Self:
+        """Units whose covariates are 0, from their statistics. Their constants are left out."""
+        none = np.zeros((len(count), covariates))
         return cls.unchecked(
             count=count, precision=precision, log_precision=0 * count, mean=mean, squares=squares,
             covariate_mean=none, covariate_squares=none[..., None] * none[:, None], cross=none,

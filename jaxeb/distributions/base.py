@@ -3,9 +3,11 @@
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.checks import as_floats, namespace
+from jaxeb.core.fast_exp import HIGHEST_LOG
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data
 
@@ -18,7 +20,11 @@ class Distribution(Pytree):
         raise NotImplementedError
 
     def split(self) -> tuple[Self | None, Self | None]:
-        """This prior as either (one that all units share, None) or (None, one for each unit)."""
+        """The arrays that units share, and those with a unit axis. The rest of each is None."""
+        raise NotImplementedError
+
+    def log_marginal(self, unit: Any) -> Array:
+        """The log density of one unit's observation. It is 0 for a missing unit."""
         raise NotImplementedError
 
     def condition(self, unit: Any) -> Self:
@@ -27,6 +33,36 @@ class Distribution(Pytree):
 
     def is_nan(self) -> Array:
         raise NotImplementedError
+
+    def to_numpyro(self) -> Any:
+        """The same distribution as a NumPyro one."""
+        raise NotImplementedError
+
+
+def require_units(shape: tuple[int, ...], data: Data) -> None:
+    if shape not in ((), (len(data),)):
+        raise ValueError(f"the prior has shape {shape}, but there are {len(data):,} units")
+
+
+def joined(shared: Any, own: Any) -> Any:
+    """The inverse of `split`."""
+    if shared is None or own is None:
+        return shared or own
+    return jax.tree.map(
+        lambda a, b: b if a is None else a, shared, own, is_leaf=lambda a: a is None
+    )
+
+
+def log_kernels_of(unit: Data, atoms: Any) -> Array:
+    """One unit's log-likelihood at each atom, less its constant. It is 0 for a missing unit."""
+    return jnp.where(unit.missing(), 0.0, jax.vmap(unit.harmless().log_kernel)(atoms))
+
+
+def reweighted(weights: Array, logs: Array) -> tuple[Array, Array]:
+    """The weights times the likelihoods, and the log of a scale that was divided out of them."""
+    top = jax.lax.stop_gradient(jnp.where(weights > 0, logs, -jnp.inf).max())
+    # A component without weight keeps its likelihood, which is the slope in that weight.
+    return weights * jnp.exp(jnp.where(logs - top > HIGHEST_LOG, HIGHEST_LOG, logs - top)), top
 
 
 def safe_sqrt(variance: Array) -> Array:

@@ -7,26 +7,42 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import bucket, pad
-from jaxeb.core.checks import as_columns, as_count, as_floats, as_weights, enforce
-from jaxeb.core.fast_exp import HIGHEST_LOG
+from jaxeb.core.checks import as_columns, as_count, as_floats, as_weights, enforce, valid_weights
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
-from jaxeb.distributions.base import Distribution, as_key, as_levels, safe_sqrt
+from jaxeb.distributions.base import (
+    Distribution,
+    as_key,
+    as_levels,
+    log_kernels_of,
+    require_units,
+    reweighted,
+    safe_sqrt,
+)
 
 
 class Discrete(Distribution):
-    """Probability `weights` on `atoms`. The constructor scales the weights to sum to 1."""
+    """Probability `weights` on `atoms`. A matrix of weights gives each unit its own row.
+
+    The constructor scales the weights to sum to 1.
+    """
 
     atoms: Array
     weights: Array
 
     def __post_init__(self) -> None:
-        atoms, weights = as_columns({"atoms": self.atoms, "weights": self.weights}).values()
+        weights = as_floats("weights", self.weights)
+        first = weights[0] if weights.ndim == 2 else self.weights
+        atoms, first = as_columns({"atoms": self.atoms, "weights": first}).values()
         enforce({"atoms must be finite": abs(atoms) < np.inf})
-        weights = as_weights(weights, len(atoms))
-        vars(self).update(atoms=atoms, weights=weights / weights.sum())
+        if weights.ndim == 2:
+            rule = "each unit's weights must be finite and at least 0, and not all 0"
+            enforce({rule: valid_weights(weights).all(axis=1) & weights.any(axis=1)})
+        else:
+            weights = as_weights(first, len(atoms))
+        vars(self).update(atoms=atoms, weights=weights / weights.sum(axis=-1, keepdims=True))
 
     @property
     @in_float64
@@ -57,6 +73,10 @@ class Discrete(Distribution):
         level = as_levels(level)
         if np.ndim(self.atoms) != 1:
             raise ValueError("this is a batch of priors: use it inside jax.vmap")
+        if np.ndim(self.weights) == 2:
+            return jax.vmap(lambda own: self.replace(weights=own).quantile(level), 0, -1)(
+                self.weights
+            )
         order = jnp.argsort(self.atoms)
         weights = jnp.asarray(self.weights)[order]
         cumulative = jnp.cumsum(weights)
@@ -77,21 +97,37 @@ class Discrete(Distribution):
     @in_float64
     def sample(self, key: Any, draws: int) -> Array:
         """Independent draws. `key` is a JAX random key or an integer seed."""
+        if np.ndim(self.weights) > np.ndim(self.atoms):
+            keys = jax.random.split(as_key(key), len(self.weights))
+            return jax.vmap(lambda own, key: self.replace(weights=own).sample(key, draws), 0, -1)(
+                self.weights, keys
+            )
         return self.quantile(jax.random.uniform(as_key(key), (as_count("draws", draws),)))
 
+    def to_numpyro(self) -> Any:
+        return numpyro_atoms(self.weights, self.atoms)
+
     def check(self, data: Data) -> None:
+        require_units(np.shape(self.weights)[:-1], data)
         low, high = data.support
         rule = f"atoms must lie in [{low:g}, {high:g}] for {type(data).__name__}"
         enforce({rule: ~((self.atoms < low) | (self.atoms > high))})
 
-    def split(self) -> tuple["Discrete", None]:
+    def split(self) -> tuple["Discrete", "Discrete | None"]:
+        if np.ndim(self.weights) == 2:
+            return self.replace(weights=None), self.replace(atoms=None)
         return self.compact(), None
 
     def is_nan(self) -> Array:
         return jnp.isnan(self.weights[0])
 
+    def log_marginal(self, unit: Data) -> Array:
+        joint, log_scale = reweighted(self.weights, log_kernels_of(unit, self.atoms))
+        constant = jnp.where(unit.missing(), 0.0, unit.harmless().log_constant())
+        return (jnp.log(joint.sum()) + log_scale + constant) * jnp.where(unit.valid(), 1.0, jnp.nan)
+
     def condition(self, unit: Data) -> "Discrete":
-        joint = self._joint(unit)[0]
+        joint = reweighted(self.weights, log_kernels_of(unit, self.atoms))[0]
         return self.replace(weights=joint * (jnp.where(unit.valid(), 1.0, jnp.nan) / joint.sum()))
 
     def compact(self) -> "Discrete":
@@ -103,22 +139,21 @@ class Discrete(Distribution):
         size = bucket(len(weights), smallest=16)
         return self.replace(atoms=pad(atoms, size), weights=pad(weights, size, 0.0))
 
-    def _joint(self, unit: Data) -> tuple[Array, Array]:
-        """The weights times the unit's likelihoods, and the log of a scale divided out of them."""
-        logs = jnp.where(unit.missing(), 0.0, jax.vmap(unit.harmless().log_kernel)(self.atoms))
-        top = jax.lax.stop_gradient(jnp.where(self.weights > 0, logs, -jnp.inf).max())
-        # An atom without weight keeps its likelihood, which is the slope in that weight.
-        return self.weights * jnp.exp(
-            jnp.where(logs - top > HIGHEST_LOG, HIGHEST_LOG, logs - top)
-        ), top
-
     def _probability(self, event: Array) -> Array:
         return jnp.minimum(jnp.sum(self.weights * event, axis=-1), 1.0)
 
     def __repr__(self) -> str:
-        if is_traced(self) or np.ndim(self.atoms) != 1:
-            return f"Discrete(shape {np.shape(self.atoms)})"
+        if is_traced(self) or np.ndim(self.weights) != 1:
+            return f"Discrete(shape {np.shape(self.weights)})"
         count = np.count_nonzero(np.asarray(self.weights))
         atoms = f"{count:,} atom{'' if count == 1 else 's'}"
         with jax.ensure_compile_time_eval():
             return f"Discrete({atoms}, mean {self.mean:.4g}, sd {self.sd:.4g})"
+
+
+def numpyro_atoms(weights: Array, atoms: Array) -> Any:
+    """A NumPyro distribution on the rows of `atoms`."""
+    from numpyro import distributions
+
+    points = distributions.Delta(jnp.asarray(atoms), event_dim=np.ndim(atoms) - 1)
+    return distributions.MixtureSameFamily(distributions.Categorical(jnp.asarray(weights)), points)

@@ -9,8 +9,9 @@ from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data
 from jaxeb.data.panel import PanelData
 from jaxeb.distributions.base import Distribution
-from jaxeb.distributions.discrete import Discrete
-from jaxeb.distributions.normal_mixture import NormalMixture
+from jaxeb.distributions.discrete import Discrete, numpyro_atoms
+from jaxeb.distributions.mixture import Mixture
+from jaxeb.distributions.normal import Normal
 from jaxeb.solvers.panel.priors import Grid
 
 
@@ -37,6 +38,10 @@ class Joint(Pytree):
 
     def pairs(self) -> Discrete:
         return Discrete.unchecked(atoms=self.atoms, weights=self.weights)
+
+    def to_numpyro(self) -> Any:
+        """A NumPyro distribution on the vector (mean, variance)."""
+        return numpyro_atoms(self.weights, jnp.column_stack(list(self.atoms.values())))
 
     def __repr__(self) -> str:
         if is_traced(self) or np.ndim(self.weights) != 1:
@@ -74,15 +79,22 @@ class UnitVariance(_View):
 
 
 class WithNextRow(Data):
-    """A panel, with the effect of the covariates and the precision in each unit's next row."""
+    """A panel, with the covariates and the precision of each unit's next row."""
 
-    effect: Array
     precision: Array
+    covariates: Array
     past: PanelData
 
 
 class NextRow(_View):
+    coef: Array
+
     def condition(self, unit: WithNextRow) -> Any:
-        atoms, posterior = self.pairs.atoms, self.pairs.condition(unit.past)
-        centres = posterior.replace(atoms=atoms["mean"] + unit.effect)
-        return NormalMixture(centres, jnp.sqrt(atoms["variance"] / unit.precision))
+        atoms, weights = self.pairs.atoms, self.pairs.condition(unit.past).weights
+        means = atoms["mean"] + self.coef @ unit.covariates
+        return next_row(weights, means, atoms["variance"], unit.precision)
+
+
+def next_row(weights: Array, means: Array, variances: Array, precision: Array) -> Mixture:
+    components = Normal.unchecked(mean=means, var=variances / precision)
+    return Mixture.unchecked(weights=weights, components=components)

@@ -1,18 +1,20 @@
 """The normal distribution: a conjugate prior for normal data, and the posterior under it."""
 
+import math
 from typing import Any, Never
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtr, ndtri
+from jax.scipy.special import erfc, ndtri
 
 from jaxeb.core.checks import as_columns, as_count, as_floats, enforce, namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
+from jaxeb.core.reciprocal import log, reciprocal
 from jaxeb.data.base import Data
 from jaxeb.data.normal import NormalData, require_normal
-from jaxeb.distributions.base import Distribution, as_key, as_levels, safe_sqrt
+from jaxeb.distributions.base import Distribution, as_key, as_levels, require_units, safe_sqrt
 
 
 class Normal(Distribution):
@@ -51,19 +53,18 @@ class Normal(Distribution):
     @in_float64
     def cdf(self, value: Any) -> Array:
         """P(theta <= value)."""
-        return self._below(as_floats("value", value) - self.mean)
+        return self.tail(as_floats("value", value), 1.0)
 
     @in_float64
     def quantile(self, level: Any) -> Array:
         """The value at which the cdf reaches `level`. Several levels give one row each."""
-        z = ndtri(as_levels(level))
-        z = z.reshape(z.shape + (1,) * len(self.shape))
-        return self.mean + self.sd * jnp.where((self.var == 0) & jnp.isinf(z), 0.0, z)
+        level = as_levels(level)
+        return self.inverse_cdf(level.reshape(level.shape + (1,) * len(self.shape)))
 
     @in_float64
     def lfsr(self) -> Array:
         """The local false sign rate: the smaller of P(theta <= 0) and P(theta >= 0)."""
-        return self._below(-abs(self.mean))
+        return self.tail(0.0, jnp.where(self.mean < 0, -1.0, 1.0))
 
     @in_float64
     def sample(self, key: Any, draws: int) -> Array:
@@ -71,10 +72,21 @@ class Normal(Distribution):
         shape = (as_count("draws", draws), *self.shape)
         return self.mean + self.sd * jax.random.normal(as_key(key), shape)
 
+    def to_numpyro(self) -> Any:
+        from numpyro import distributions
+
+        mean, sd = jnp.broadcast_arrays(self.mean, self.sd)
+        if not is_traced(sd) and not sd.any():
+            return distributions.Delta(mean)
+        # Among others, a point mass is a normal that is too narrow for any draw to leave it.
+        return distributions.Normal(mean, jnp.where(sd == 0, jnp.finfo(sd.dtype).tiny, sd))
+
     def check(self, data: Data) -> None:
+        self.check_family(data)
+        require_units(self.shape, data)
+
+    def check_family(self, data: Data) -> None:
         require_normal(data, "a Normal prior")
-        if self.shape not in ((), (len(data),)):
-            raise ValueError(f"the prior has shape {self.shape}, but there are {len(data):,} units")
 
     def split(self) -> tuple["Normal | None", "Normal | None"]:
         if not self.shape:
@@ -83,6 +95,12 @@ class Normal(Distribution):
 
     def is_nan(self) -> Array:
         return jnp.isnan(self.mean + self.var)
+
+    def log_marginal(self, unit: NormalData) -> Array:
+        missing, known = unit.missing(), unit.harmless()
+        error, spread = (jnp.where(missing, 0.0, a) for a in (known.estimate - self.mean, self.var))
+        poison = jnp.where(unit.valid() & ~(spread < 0), 1.0, jnp.nan)
+        return jnp.where(missing, 0.0, log_density(error, known.se**2, spread)) * poison
 
     def condition(self, unit: NormalData) -> "Normal":
         missing = unit.missing()
@@ -96,13 +114,33 @@ class Normal(Distribution):
         poison = jnp.where(unit.valid() & ~(self.var < 0), 1.0, jnp.nan)
         return self.replace(mean=mean * poison, var=self.var * shrunk * poison)
 
-    def _below(self, distance: Array) -> Array:
-        """P(theta - mean <= distance)."""
-        point = self.var == 0
-        smooth = ndtr(distance / jnp.sqrt(jnp.where(point, 1.0, self.var)))
+    def tail(self, value: Array, side: Array) -> Array:
+        """P(theta <= value) if `side` is 1, and P(theta >= value) if it is -1."""
+        point, distance = self.var == 0, side * (value - self.mean)
+        smooth = erfc(-distance / jnp.sqrt(2 * jnp.where(point, 1.0, self.var))) / 2
         return jnp.where(point & ~jnp.isnan(distance), distance >= 0, smooth)
+
+    def pdf(self, value: Array) -> Array:
+        """It is 0 for a point mass."""
+        var = jnp.where(self.var == 0, 1.0, self.var)
+        return (
+            (self.var != 0)
+            * jnp.exp(-((value - self.mean) ** 2) / (2 * var))
+            / jnp.sqrt(2 * jnp.pi * var)
+        )
+
+    def inverse_cdf(self, level: Array) -> Array:
+        """`quantile`, with `level` broadcast against the parameters."""
+        z = ndtri(level)
+        return self.mean + self.sd * jnp.where((self.var == 0) & jnp.isinf(z), 0.0, z)
 
     def __repr__(self) -> str:
         if is_traced(self) or self.shape:
             return f"Normal(shape {self.shape})"
         return f"Normal(mean {float(self.mean):.4g}, sd {float(self.var) ** 0.5:.4g})"
+
+
+def log_density(residual: Array, noise: Array, spread: Array) -> Array:
+    """That of an estimate, given its distance from the prior mean and the two variances."""
+    variance = noise + spread
+    return -0.5 * (residual**2 * reciprocal(variance) + log(variance) + math.log(2 * math.pi))

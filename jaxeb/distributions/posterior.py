@@ -13,10 +13,11 @@ from jaxeb.core.checks import as_count, as_floats, namespace, warn
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data, require_data
-from jaxeb.distributions.base import Distribution, as_key, as_levels
+from jaxeb.distributions.base import Distribution, as_key, as_levels, joined
 
 # Of one unit's posterior, that unit's own argument, and an argument that all units share.
-Summary = Callable[[Any, Any, Any], Array]
+# None stands for the marginal density, which needs no posterior.
+Summary = Callable[[Any, Any, Any], Array] | None
 
 
 class Posterior(Pytree):
@@ -29,7 +30,7 @@ class Posterior(Pytree):
         require_data(self.data)
         if not isinstance(self.prior, Distribution):
             raise TypeError(
-                "prior must be a Discrete or a Normal, such as fit.prior; "
+                "prior must be a Discrete, a Normal or a Mixture, such as fit.prior; "
                 f"got {type(self.prior).__name__}"
             )
         self.prior.check(self.data)
@@ -68,6 +69,10 @@ class Posterior(Pytree):
         slots = np.empty(as_count("draws", draws), bool)
         return self._summarise(_sample, np.arange(len(self.data)), (as_key(key), slots))
 
+    def log_marginal(self) -> Array:
+        """The log density of each unit's observation under the prior, or 0 if it is missing."""
+        return self._summarise(None)
+
     @in_float64
     def _summarise(self, summary: Summary, each: Any = None, shared: Any = None) -> Array:
         require_data(self.data)
@@ -88,7 +93,9 @@ class Posterior(Pytree):
 def _map(summary: Summary, common: Any, rows: tuple[Data, Any, Any], shared: Any) -> Array:
     def one_unit(row: tuple[Data, Any, Any]) -> tuple[Array, Array]:
         unit, own, argument = row
-        prior = common or own
+        prior = joined(common, own)
+        if summary is None:
+            return prior.log_marginal(unit), False
         posterior = prior.condition(unit)
         return summary(posterior, argument, shared), posterior.is_nan() & ~prior.is_nan()
 

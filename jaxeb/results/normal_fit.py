@@ -94,7 +94,7 @@ class NormalFit(Fit):
                     f"the fit had {len(fitted_values)} column(s) of {argument}, so new units need "
                     f"as many in {argument}=; got {len(columns)}"
                 )
-        return posterior.replace(prior=terms.prior(self.mu, self.coef, self.components))
+        return posterior.replace(prior=self._prior_for(terms))
 
     def summaries(self) -> dict[str, Array]:
         return {"posterior_mean": self.estimate, "posterior_sd": self.estimate_sd}
@@ -102,6 +102,9 @@ class NormalFit(Fit):
     def term_names(self, argument: str) -> Names:
         """The columns of "mean_terms" or "variance_terms", if that was a data frame."""
         return vars(self).get("_names", {}).get(argument)
+
+    def _prior_for(self, terms: Terms) -> Any:
+        return terms.prior(self.mu, self.coef, self.components)
 
     def _standard_errors(self) -> Array:
         xp = namespace(self.covariance)

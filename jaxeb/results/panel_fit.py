@@ -10,7 +10,6 @@ from jaxeb.core.covariates import as_covariates, column_names, require_same_colu
 from jaxeb.core.derivatives import without_derivatives
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.sums import weighted_sum
 from jaxeb.core.transforms import on_host
 from jaxeb.data.panel import PanelData
 from jaxeb.distributions.joint import Independent, NextRow, UnitMean, UnitVariance, WithNextRow
@@ -44,9 +43,7 @@ class PanelFit(Fit):
 
     def posterior(self, new_data: Any = None) -> dict[str, Posterior]:  # type: ignore[override]
         """The marginal posteriors of each unit's "mean" and "variance", under the fitted prior."""
-        pairs, panel = on_host(self.prior).pairs(), self._adjusted(new_data)
-        views = {"mean": UnitMean(pairs), "variance": UnitVariance(pairs)}
-        return {name: Posterior.unchecked(prior=view, data=panel) for name, view in views.items()}
+        return {name: self._view(name, new_data) for name in ("mean", "variance")}
 
     def bayes_rule(
         self, sample_mean: Any, sample_variance: Any, count: Any, precision: Any = 1.0
@@ -69,17 +66,16 @@ class PanelFit(Fit):
                 "precision must be finite and positive": (precision > 0) & (precision < np.inf),
             }
         )
-        panel = PanelData.of_samples(count, count * precision, mean, (count - 1) * variance)
-        return {
-            name: posterior.replace(data=panel).mean.reshape(arrays[0].shape)[()]
-            for name, posterior in self.posterior().items()
-        }
+        statistics = count, count * precision, mean, (count - 1) * variance
+        posteriors = self.posterior(PanelData.of_samples(*statistics, self.coef.shape[-1]))
+        return {name: each.mean.reshape(arrays[0].shape)[()] for name, each in posteriors.items()}
 
     def predictive(
         self, covariates: Any = None, precision: Any = None, new_data: Any = None
     ) -> Posterior:
         """The distribution of each unit's next row, given its covariates and its precision."""
-        panel = self._adjusted(new_data)
+        posterior = self._view("next row", new_data)
+        panel: Any = posterior.data
         for name, values in ("covariates", covariates), ("precision", precision):
             _require_unit_order(name, row_labels(values), (new_data or self.data).labels)
         if precision is None and not is_traced(panel) and (panel.precision != panel.count).any():
@@ -88,15 +84,16 @@ class PanelFit(Fit):
         precision = as_columns({"the units": panel.count, "precision": precision})["precision"]
         x = as_covariates("covariates", covariates, len(panel))
         self._check_covariates(len(x), column_names(covariates))
-        effect = weighted_sum(on_host(self.coef), x) + np.zeros(len(panel))
+        table = namespace(*x).array(x).reshape(-1, len(panel)).T
         enforce(
             {
                 "precision must be finite and positive": (precision > 0) & (precision < np.inf),
-                "covariates must be finite": abs(effect) < np.inf,
+                "covariates must be finite": (abs(table) < np.inf).all(axis=1),
             }
         )
-        rows = WithNextRow.unchecked(effect=effect, precision=precision, past=panel)
-        return Posterior.unchecked(prior=NextRow(on_host(self.prior).pairs()), data=rows)
+        return posterior.replace(
+            data=WithNextRow.unchecked(precision=precision, covariates=table, past=panel)
+        )
 
     @in_float64
     def profile(self, coefs: Any) -> Array:
@@ -139,7 +136,7 @@ class PanelFit(Fit):
         return lower, upper
 
     def inputs(self) -> dict[str, Array]:
-        return self._adjusted(None).columns()
+        return self._panel(None).adjusted(on_host(self.coef)).columns()
 
     def summaries(self) -> dict[str, Array]:
         mean, variance = self.posterior().values()
@@ -150,13 +147,22 @@ class PanelFit(Fit):
             "variance_posterior_sd": variance.sd,
         }
 
-    def _adjusted(self, panel: Any) -> PanelData:
+    def _view(self, name: str, new_data: Any) -> Posterior:
+        pairs, coef = on_host(self.prior).pairs(), on_host(self.coef)
+        views = {
+            "mean": UnitMean(pairs),
+            "variance": UnitVariance(pairs),
+            "next row": NextRow(pairs, coef),
+        }
+        return Posterior.unchecked(prior=views[name], data=self._panel(new_data).adjusted(coef))
+
+    def _panel(self, panel: Any) -> PanelData:
         if panel is None:
             panel = self.data
         elif not isinstance(panel, PanelData):
             raise TypeError(f"new_data must be PanelData; got {type(panel).__name__}")
         self._check_covariates(panel.pilot.shape[-1], panel.covariate_names)
-        return on_host(panel).adjusted(on_host(self.coef))
+        return on_host(panel)
 
     def _check_covariates(self, count: int, names: Any) -> None:
         if np.ndim(self.coef) != 1:

@@ -28,7 +28,7 @@ class Procedure(Pytree):
 @in_float64
 def stein_risk(fit: Any, weighted: Array) -> Array:
     slopes = fit.procedure.feedback(fit)
-    risk = _average(fit.data, fit.estimate, fit.posterior().sd, slopes, fit.procedure, weighted)
+    risk = average_risk(fit.data, fit.estimate, fit.posterior().sd, slopes, fit.procedure, weighted)
     risk *= jnp.where(fit.convergence.converged, 1.0, jnp.nan)
     if not is_traced(risk) and jnp.isnan(risk):
         warn("the risk estimate is NaN, because the fit is not at a unique, converged optimum")
@@ -36,7 +36,7 @@ def stein_risk(fit: Any, weighted: Array) -> Array:
 
 
 @jax.jit
-def _average(
+def average_risk(
     data: Any, estimate: Array, sd: Array, feedback: Array, procedure: Procedure, weighted: Array
 ) -> Array:
     counted = ~data.missing()

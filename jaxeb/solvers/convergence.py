@@ -16,6 +16,13 @@ class Status(enum.IntEnum):
     BAD_INPUT = 4
     STATIONARY = 5
     TOO_MANY_STEPS = 6
+    MINIMUM = 7
+    STOPPED_EARLY = 8
+    STILL_TRAINING = 9
+    UNCHECKED = 10
+    DIVERGENT = 11
+    UNMIXED = 12
+    POOR_GUIDE = 13
 
 
 _MESSAGES = {
@@ -26,6 +33,13 @@ _MESSAGES = {
     Status.TOO_MANY_STEPS: "the rule has too many steps for a trace: call outside jit and vmap",
     Status.STALLED: "stalled before the gap closed",
     Status.BAD_INPUT: "invalid input: call outside jit and vmap to have the rows named",
+    Status.MINIMUM: "converged to a local minimum of the loss",
+    Status.STOPPED_EARLY: "stopped where the held-out loss was least",
+    Status.STILL_TRAINING: "stopped at the step limit: raise max_steps, or change the optimiser",
+    Status.UNCHECKED: "the loss stopped falling, with too many parameters to check: use a holdout",
+    Status.DIVERGENT: "some transitions diverged: raise target_accept",
+    Status.UNMIXED: "the chains have not mixed: raise draws",
+    Status.POOR_GUIDE: "the normal approximation is too far from the posterior: use method='nuts'",
 }
 
 
@@ -36,7 +50,7 @@ def gap_tolerance(total_weight: Array) -> Array:
 
 class Convergence(Pytree):
     """`gap` is in nats. For a mixture, it bounds what any other prior could add to the
-    log-likelihood. For a normal prior, it is what the last step was predicted to gain."""
+    log-likelihood. For a normal or trained prior, it is what a last step is predicted to gain."""
 
     converged: Array
     gap: Array

@@ -12,6 +12,7 @@ from jaxeb.core.pytree import Array, Static
 from jaxeb.core.transforms import Room, on_host
 from jaxeb.data.base import Data
 from jaxeb.distributions.discrete import Discrete
+from jaxeb.estimators.nonparametric.grid import spanning_grid
 from jaxeb.results.fit import Fit, MixtureFit
 from jaxeb.results.procedure import Procedure
 from jaxeb.solvers import implicit
@@ -47,13 +48,6 @@ class NpmleProcedure(Procedure):
     def feedback(self, fit: Fit) -> Array:
         room = room_for(fit.prior.weights, self.max_atoms.value)
         return room.run(_feedback, fit.data, self, fit.prior)
-
-
-def spanning_grid(data: Data, weights: Array, count: int) -> Array:
-    counted = ~data.missing() & (weights > 0)
-    raw = jax.vmap(type(data).raw)(data.harmless())
-    low, high = jnp.where(counted, raw, jnp.inf).min(), jnp.where(counted, raw, -jnp.inf).max()
-    return jnp.clip(jnp.linspace(low, high, count), *data.support)
 
 
 def room_for(masses: Array, max_atoms: int | None) -> Room:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import bucket, head, map_rows, pad
-from jaxeb.core.checks import as_count, as_floats, as_weights, enforce, valid_weights
+from jaxeb.core.checks import as_weights, enforce, valid_weights
 from jaxeb.core.derivatives import held, with_derivatives
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Static, is_traced, select, take
@@ -16,12 +16,11 @@ from jaxeb.data.panel import PanelData
 from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.estimators.nonparametric.derivatives import NpmleProcedure, rebuild_npmle, room_for
+from jaxeb.estimators.nonparametric.grid import checked_grid, in_support
 from jaxeb.estimators.review import review_units
 from jaxeb.results.fit import Fit
 from jaxeb.solvers.convergence import Status
 from jaxeb.solvers.mixture import Options, Problem, Solution, maximise
-
-MAX_GRID = 1_000_000
 
 
 def npmle(
@@ -52,7 +51,7 @@ def npmle(
         raise TypeError("a panel has a mean and a variance for each unit: use eb.panel_npmle")
     options = Options.checked(method, max_steps, max_atoms)
     weights = as_weights(weights, len(data), data.labels)
-    grid = _checked_grid(grid, data)
+    grid = checked_grid(grid, data)
     points, count = (None, grid) if isinstance(grid, int) else (grid, None)
     procedure = NpmleProcedure(weights, points, Static(count), Static(options.max_atoms))
     inputs = options.guarded((data.guarded(), procedure))
@@ -79,27 +78,6 @@ def _fit(data: Data, procedure: NpmleProcedure, options: Options) -> Fit:
     return Fit(None, estimate, prior, solution.log_likelihood, solution.convergence, None)  # type: ignore[arg-type]
 
 
-def _checked_grid(grid: Any, data: Data) -> Any:
-    if grid is None:
-        return None
-    if not isinstance(grid, list | tuple) and np.ndim(grid) == 0:
-        grid = size = as_count("grid (a number of points)", grid, minimum=2)
-    else:
-        grid = as_floats("grid", grid)
-        if grid.ndim != 1 or len(grid) == 0:
-            raise ValueError(f"grid must be a list of points, but has shape {grid.shape}")
-        low, high = data.support
-        enforce({f"grid must be finite and lie in [{low:g}, {high:g}]": _in_support(grid, data)})
-        size = len(grid)
-    if size > MAX_GRID:
-        raise ValueError(f"grid has {size:,} points, and the limit is {MAX_GRID:,}; use grid=None")
-    return grid
-
-
-def _in_support(points: Array, data: Data) -> Array:
-    return (abs(points) < np.inf) & (points >= data.support[0]) & (points <= data.support[1])
-
-
 @jax.jit
 def _prepare(data: Data, procedure: NpmleProcedure) -> tuple[Problem, Array | None, Array]:
     """The problem for the solver, the grid in the user's terms, and the centre taken off both."""
@@ -111,7 +89,7 @@ def _prepare(data: Data, procedure: NpmleProcedure) -> tuple[Problem, Array | No
     rows, centre = data.centred()
     grid, peaks = None, ()
     if points is not None:
-        valid &= _in_support(points, data).all()
+        valid &= in_support(points, data).all()
         grid = jnp.sort(points - centre)
     if points is None or data.can_compress():
         peaks = map_rows(type(rows).peak, rows, 8)

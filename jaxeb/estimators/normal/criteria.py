@@ -14,10 +14,10 @@ from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
 from jaxeb.core.sums import Requests, sums
 from jaxeb.data.normal import NormalData, require_normal
-from jaxeb.distributions.normal import Normal
+from jaxeb.distributions.normal import Normal, log_density
 from jaxeb.distributions.terms import Terms
 from jaxeb.estimators.normal.arguments import as_hyperparameters, as_unit_values
-from jaxeb.estimators.normal.objectives import log_density, risk_change, shrinkage
+from jaxeb.estimators.normal.objectives import risk_change, shrinkage
 
 
 def mgs(

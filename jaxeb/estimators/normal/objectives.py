@@ -4,23 +4,17 @@
 less its prior mean.
 """
 
-import math
-
 import jax.numpy as jnp
 
 from jaxeb.core.pytree import Array
-from jaxeb.core.reciprocal import log, reciprocal
+from jaxeb.core.reciprocal import reciprocal
+from jaxeb.distributions.normal import log_density
 from jaxeb.solvers.variance.profile import Objective
 
 
 def shrinkage(noise: Array, spread: Array) -> Array:
     """The share of the residual that the posterior mean gives up."""
     return noise * reciprocal(noise + spread)
-
-
-def log_density(residual: Array, noise: Array, spread: Array) -> Array:
-    variance = noise + spread
-    return -0.5 * (residual**2 * reciprocal(variance) + log(variance) + math.log(2 * math.pi))
 
 
 def risk_change(residual: Array, noise: Array, spread: Array) -> Array:

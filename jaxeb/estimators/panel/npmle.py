@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxeb.core.checks import namespace, warn
+from jaxeb.core.checks import namespace
 from jaxeb.core.covariates import Names
 from jaxeb.core.derivatives import held, with_derivatives
 from jaxeb.core.precision import in_float64
@@ -19,8 +19,8 @@ from jaxeb.estimators.panel.pilot import (
     check_covariates,
 )
 from jaxeb.estimators.panel.plan import PanelProcedure, Plan
+from jaxeb.estimators.panel.review import require_panel, review_panel
 from jaxeb.estimators.panel.uncertainty import coefficient_covariance
-from jaxeb.estimators.review import FEW_UNITS
 from jaxeb.results.panel_fit import PanelFit
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
 from jaxeb.solvers.panel.coefficients import SETTLED, Climb, Point, climb, probe
@@ -29,7 +29,6 @@ from jaxeb.solvers.panel.likelihood import Profile
 from jaxeb.solvers.panel.priors import Grid, stationarity
 
 MAX_PROBES = 6
-FEW_REPEATS = 10
 
 
 def panel_npmle(panel: PanelData, prior: str = "independent", grid: Any = None) -> PanelFit:
@@ -42,11 +41,10 @@ def panel_npmle(panel: PanelData, prior: str = "independent", grid: Any = None) 
         grid: (means, variances). Each is the points, a number of points, or None for a default
             that follows the data.
     """
-    if not isinstance(panel, PanelData):
-        raise TypeError(f"panel must be eb.PanelData(y, unit=...); got {type(panel).__name__}")
+    require_panel(panel)
     plan = Plan.checked(prior, grid)
     if not is_traced(values := held(panel)):
-        _review(on_host(values), panel.rows, given_variances=plan.variances is not None)
+        review_panel(on_host(values), panel.rows, given_variances=plan.variances is not None)
     fit = _fit(*on_host((values, held(plan))), panel.covariate_names)
     room = room_for(fit.prior.table, plan.independent.value)
     return with_derivatives(fit, rebuild, (panel, plan, room)).replace(data=panel)
@@ -132,31 +130,3 @@ def _settle(profile: Profile, start: Point, covariance: Array) -> tuple[Climb, A
         (nothing, start, covariance, np.False_, np.int64(0)),
     )
     return top, covariance
-
-
-def _review(panel: PanelData, given: tuple[int, Array], given_variances: bool) -> None:
-    rows, dropped = given
-    count = np.count_nonzero(panel.count)
-    if count == 0:
-        raise ValueError("no observations: every row is missing")
-    if not given_variances and not panel.varies().any():
-        raise ValueError(
-            "no unit has rows that differ, beyond the covariates' effects, so nothing shows how "
-            "large the variances are; pass them in grid=, or use eb.npmle with known errors"
-        )
-    if len(dropped):
-        empty = len(panel) - count
-        others = f", and {empty:,} unit(s) with no other row get the prior" if empty else ""
-        warn(
-            f"no information in {len(dropped):,} of {rows:,} rows, which are left out{others}",
-            dropped,
-        )
-    if count < FEW_UNITS:
-        warn(f"so few units ({count}) cannot inform a prior, so the posteriors are far too certain")
-    elif not given_variances and (repeats := int(panel.count.sum()) - count) < FEW_REPEATS:
-        warn(f"only {repeats} row(s) repeat a unit, too few to tell noise from real differences")
-    if constant := np.count_nonzero(panel.constant()):
-        warn(
-            f"{constant:,} unit(s) do not vary at all, so the likelihood has no maximum but for "
-            "the grid's smallest variance, on which their results and any coefficients depend"
-        )

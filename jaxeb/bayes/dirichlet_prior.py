@@ -1,0 +1,139 @@
+"""A Dirichlet prior on the mixing weights of a grid, for any family."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxeb.bayes.coordinates import WeightCoordinates
+from jaxeb.bayes.fits import UNIT_DRAWS, Averaging, BayesFit
+from jaxeb.bayes.models import dirichlet_model
+from jaxeb.bayes.sampling import Sampler, Target, require_concrete, sample
+from jaxeb.core.blocks import fine_bucket, map_rows, pad
+from jaxeb.core.checks import as_number, as_weights, enforce
+from jaxeb.core.pytree import Array, Static, take
+from jaxeb.core.transforms import on_host
+from jaxeb.data.base import Data, distinct, require_data
+from jaxeb.data.panel import PanelData
+from jaxeb.distributions.discrete import Discrete
+from jaxeb.distributions.draws import DiscreteDraws
+from jaxeb.distributions.posterior import Posterior
+from jaxeb.estimators.nonparametric.grid import concrete_grid
+from jaxeb.estimators.panel.grids import resolving_points
+from jaxeb.estimators.review import review_units
+from jaxeb.solvers.units import log_kernels
+
+CONCENTRATION = 1.0
+MAX_ENTRIES, MAX_WEIGHTS = 2**25, 1024
+FEWEST_ATOMS, SPACING = 32, 0.5  # of a default grid, in standard errors
+WATCHED = 9  # quantiles of the prior
+
+
+def dirichlet(
+    data: Data,
+    grid: Any = None,
+    weights: Any = None,
+    *,
+    key: Any = 0,
+    concentration: float = CONCENTRATION,
+    method: str = "nuts",
+    draws: int | None = None,
+    warmup: int = 300,
+    chains: int = 4,
+    target_accept: float = 0.9,
+) -> BayesFit:
+    """Fit a prior of any shape by full Bayes.
+
+    Args:
+        data: The observations, of any family.
+        grid: The atoms, or a number of them to space equally. The default covers the data, at a
+            spacing of about half a standard error.
+        weights: How many units each row stands for.
+        concentration: How many units the belief in equal weights is worth.
+        key, method, draws, warmup, chains, target_accept: As for `normal`.
+    """
+    require_data(data)
+    if isinstance(data, PanelData):
+        raise TypeError("a panel has a mean and a variance for each unit: use eb.bayes.panel")
+    sampler = Sampler.checked(key, method, draws, warmup, chains, target_accept)
+    require_concrete(data, grid, weights)
+    weights = on_host(as_weights(weights, len(data), data.labels))
+    review_units(data, weights)
+    weights = weights * ~on_host(data.missing())
+    used = np.flatnonzero(weights)
+    first, group = distinct(take(on_host(data), used))
+    rows, counts = take(on_host(data), used[first]), np.bincount(group, weights[used])
+
+    with jax.enable_x64(True):
+        atoms = _default_grid(rows) if grid is None else np.sort(concrete_grid(rows, grid, counts))
+        check_size(len(rows), len(atoms), len(atoms), MAX_ENTRIES)
+        logs = np.asarray(_log_likelihoods(pad(rows, size := fine_bucket(len(rows))), atoms))
+        best, possible = logs.max(axis=1), np.ones(len(data), bool)
+        possible[used] = np.isfinite(best[group])
+        enforce({"the log-likelihood must have a finite value on the grid": possible})
+        likelihoods, counts = np.exp(logs - best[:, None]), pad(counts, size, 0.0)
+        arguments = likelihoods, as_concentration(concentration), counts
+        start = counts @ (likelihoods / likelihoods.sum(axis=1, keepdims=True)) / counts.sum()
+        coordinates = WeightCoordinates.of({"weights": start}, counts.sum())
+        run = sample(
+            Target(Static(dirichlet_model), arguments, coordinates), sampler, _watch, adapt=False
+        )
+        mcmc = run.as_mcmc(
+            dirichlet_model, likelihoods[: len(rows)], arguments[1], counts[: len(rows)]
+        )
+    run.diagnostics.announce()
+    drawn = DiscreteDraws(Static(True), atoms, run.thinned(UNIT_DRAWS)["weights"])
+    prior = Discrete.unchecked(atoms=atoms, weights=run.sites["weights"].mean(axis=0))
+    estimate = Posterior.unchecked(prior=drawn, data=data).mean
+    log_likelihood = run.log_likelihood.mean() + counts @ best
+    procedure = Averaging(weights)
+    fit = BayesFit(
+        data, estimate, prior, log_likelihood, run.diagnostics, procedure, run.sites, drawn
+    )
+    return fit.replace(_mcmc=mcmc)
+
+
+def as_concentration(concentration: Any) -> Array:
+    if not (value := np.asarray(as_number("concentration", concentration))) > 0:
+        raise ValueError(f"concentration must be positive; got {concentration}")
+    return value
+
+
+def check_size(units: int, atoms: int, weights: int, entries: int) -> None:
+    if weights > MAX_WEIGHTS or units * atoms > entries:
+        raise ValueError(
+            f"{units:,} distinct units by {atoms:,} atoms is too large to sample (the limits are "
+            f"{MAX_WEIGHTS:,} weights and {entries:,} entries); use a smaller grid, or the NPMLE"
+        )
+
+
+def cumulative(weights: Array) -> Array:
+    """The cdf of each draw near the deciles of their average.
+
+    Neighbouring atoms trade their weights, to no effect on any answer, so it is this that must mix.
+    """
+    below = np.cumsum(weights, axis=-1)
+    average = below.reshape(-1, below.shape[-1]).mean(axis=0)
+    places = np.searchsorted(average, (np.arange(WATCHED) + 1) / (WATCHED + 1))
+    return below[..., np.unique(np.minimum(places, len(average) - 2))[: len(average) - 1]]
+
+
+def _watch(sites: dict[str, Array]) -> list[Array]:
+    return [cumulative(sites["weights"])]
+
+
+def _default_grid(rows: Any) -> Array:
+    places, widths = take(on_host(_peaks(pad(rows, fine_bucket(len(rows))))), slice(len(rows)))
+    enforce({"the log-likelihood must have a finite maximum": np.isfinite(places).all()})
+    ends = np.asarray(rows.location_at(np.array(rows.support)))
+    return np.asarray(rows.theta_at(resolving_points(places, widths, *ends, FEWEST_ATOMS, SPACING)))
+
+
+@jax.jit
+def _peaks(rows: Data) -> tuple[Array, Array]:
+    return map_rows(type(rows).peak, rows, 8)
+
+
+@jax.jit
+def _log_likelihoods(rows: Data, atoms: Array) -> Array:
+    return (log_kernels(rows, atoms) + jax.vmap(type(rows).log_constant)(rows)).T

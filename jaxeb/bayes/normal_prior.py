@@ -1,0 +1,146 @@
+"""The normal prior of Ghoreishi and Mostafavinia, with priors on its hyperparameters."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import distributions as dist
+
+from jaxeb.bayes.coordinates import NormalCoordinates
+from jaxeb.bayes.fits import UNIT_DRAWS, Averaging, BayesNormalFit
+from jaxeb.bayes.models import normal_hyperpriors, normal_model
+from jaxeb.bayes.sampling import Run, Sampler, Target, require_concrete, sample
+from jaxeb.core.blocks import fine_bucket, pad
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, Static
+from jaxeb.core.transforms import on_host
+from jaxeb.data.normal import NormalData, require_normal
+from jaxeb.distributions.draws import NormalDraws
+from jaxeb.distributions.posterior import Posterior
+from jaxeb.estimators.normal.estimators import ebml
+from jaxeb.estimators.normal.fitting import Model, objective_of
+from jaxeb.estimators.normal.objectives import Likelihood
+from jaxeb.estimators.normal.standard_form import standardise
+from jaxeb.results.procedure import average_risk
+from jaxeb.solvers.variance.profile import information_at
+
+
+def normal(
+    data: NormalData,
+    variance_terms: Any = None,
+    base_variance: Any = 1.0,
+    mean_terms: Any = None,
+    mu: Any = None,
+    delta: Any = None,
+    *,
+    key: Any = 0,
+    hyperpriors: dict[str, Any] | None = None,
+    method: str = "nuts",
+    draws: int | None = None,
+    warmup: int = 300,
+    chains: int = 4,
+    target_accept: float = 0.9,
+) -> BayesNormalFit:
+    """Fit the model of `eb.sure` by full Bayes.
+
+    Args:
+        data, variance_terms, base_variance, mean_terms, mu, delta: As for `eb.sure`.
+        key: A JAX random key or an integer seed.
+        hyperpriors: NumPyro distributions to replace any of `normal_hyperpriors`.
+        method: "nuts", or "svi" for a checked normal approximation.
+        draws: For each chain. The default takes 1,000 at a time until the chains mix, up to 8,000.
+        warmup, chains, target_accept: The settings of NUTS.
+    """
+    require_normal(data, "bayes.normal")
+    sampler = Sampler.checked(key, method, draws, warmup, chains, target_accept)
+    require_concrete(data, variance_terms, base_variance, mean_terms, mu, delta)
+    pilot = on_host(named := ebml(data, variance_terms, base_variance, mean_terms, mu, delta))
+    model = pilot.procedure.model._replace(data=pilot.data)  # type: ignore[union-attr]
+    with jax.enable_x64(True):
+        priors = on_host(_hyperpriors(model, hyperpriors or {}))
+        rows = pad(
+            (model.data, model.terms.replace(base=None)), size := fine_bucket(len(data)), np.nan
+        )
+        base = pad(model.terms.base, size, np.nan) if model.terms.base.ndim else model.terms.base
+        padded = model._replace(data=rows[0], terms=rows[1].replace(base=base))
+        coordinates = _coordinates(padded, pilot.components)
+        target = Target(Static(normal_model), _arguments(padded, priors), coordinates)
+        run = sample(target, sampler, lambda sites: list(sites.values()), adapt=True)
+        mcmc = run.as_mcmc(normal_model, *_arguments(model, priors))
+    run.diagnostics.announce()
+    return _summarise(model, run).replace(data=data, _mcmc=mcmc, _names=vars(named)["_names"])
+
+
+def _arguments(model: Model, *hyperpriors: Any) -> tuple[Any, ...]:
+    terms = model.terms
+    variance, mean = (
+        np.column_stack(each) if each else None for each in (terms.variance, terms.mean)
+    )
+    return model.data, variance, terms.base, mean, model.mu, model.delta, *hyperpriors
+
+
+def _hyperpriors(model: Model, given: dict[str, Any]) -> dict[str, Any]:
+    priors = normal_hyperpriors(*_arguments(model)[:4], model.delta)
+    for name, prior in given.items():
+        if name not in priors:
+            raise ValueError(f"hyperpriors may have 'mu', 'coef' and 'sds'; got {name!r}")
+        if name == "origin":
+            continue
+        if not isinstance(prior, dist.Distribution):
+            raise TypeError(f"hyperpriors[{name!r}] must be a NumPyro distribution; got {prior!r}")
+        # The sampler takes no heed of any other bound.
+        ends = np.array([1e-300 if name == "sds" else -1e300, 1e300])
+        if not all(np.all(prior.support(end)) for end in ends):
+            allowed = "every positive value" if name == "sds" else "every value"
+            raise ValueError(f"hyperpriors[{name!r}] must allow {allowed}")
+    return priors | ({"origin": 0 * priors["origin"]} if "mu" in given else {}) | given
+
+
+@jax.jit
+def _coordinates(model: Model, fitted: Array) -> NormalCoordinates:
+    form = standardise(model.data, model.terms, model.mu, model.delta)
+    objective = objective_of(Likelihood, form, model)
+    components = fitted[: len(form.to_components)] / form.scale**2
+    # The roots of the components' standard errors.
+    units = jnp.diag(jnp.linalg.inv(information_at(objective, components))) ** 0.25
+    return NormalCoordinates(form._replace(units=None), objective, units, jnp.sqrt(components))
+
+
+def _parameters(model: Model, sites: dict[str, Array]) -> tuple[Array, Array, Array]:
+    """mu, coef and the components, with the draws along the last axis."""
+    count, components = len(sites["lam"]), sites["sds"].T ** 2
+    if model.delta is not None:
+        components = np.append(1.0, model.delta)[:, None] * components
+    mu = sites["mu"] if model.mu is None else np.full(count, model.mu)
+    return mu, sites.get("coef", np.zeros((count, 0))).T, components
+
+
+@in_float64
+def _summarise(model: Model, run: Run) -> BayesNormalFit:
+    thinned = _parameters(model, run.thinned(UNIT_DRAWS))
+    prior = NormalDraws(Static(True), *thinned, model.terms)
+    posterior = Posterior.unchecked(prior=prior, data=model.data)
+    mu, coef, components = _parameters(model, run.sites)
+    every = np.vstack([mu, coef, components])
+    fit = BayesNormalFit.unchecked(
+        data=model.data,
+        estimate=posterior.mean,
+        estimate_sd=posterior.sd,
+        prior=prior,
+        log_likelihood=run.log_likelihood.mean(),
+        convergence=run.diagnostics,
+        procedure=Averaging(),
+        mu=mu[0] + (mu - mu[0]).mean(),
+        coef=coef.mean(axis=1),
+        components=components.mean(axis=1),
+        delta=np.median(components[1:] / components[0], axis=1),
+        covariance=np.cov(every - every[:, :1]),
+        risk=None,
+        on_boundary=np.False_,
+        base_variance=np.nan if model.terms.base.ndim else model.terms.base[()],
+        draws=run.sites,
+    )
+    return fit.replace(
+        risk=average_risk(model.data, fit.estimate, fit.estimate_sd, 0.0, Averaging(), True)
+    )

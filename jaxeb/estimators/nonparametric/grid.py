@@ -1,0 +1,59 @@
+"""Grids of atoms: a user's points, or a number of them across the data."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.blocks import bucket, pad
+from jaxeb.core.checks import as_count, as_floats, enforce
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array
+from jaxeb.data.base import Data
+
+MAX_GRID = 1_000_000
+
+
+def checked_grid(grid: Any, data: Data) -> Any:
+    if grid is None:
+        return None
+    if not isinstance(grid, list | tuple) and np.ndim(grid) == 0:
+        grid = size = as_count("grid (a number of points)", grid, minimum=2)
+    else:
+        grid = as_floats("grid", grid)
+        if grid.ndim != 1 or len(grid) == 0:
+            raise ValueError(f"grid must be a list of points, but has shape {grid.shape}")
+        low, high = data.support
+        enforce({f"grid must be finite and lie in [{low:g}, {high:g}]": in_support(grid, data)})
+        size = len(grid)
+    if size > MAX_GRID:
+        raise ValueError(f"grid has {size:,} points, and the limit is {MAX_GRID:,}; use grid=None")
+    return grid
+
+
+def in_support(points: Array, data: Data) -> Array:
+    return (abs(points) < np.inf) & (points >= data.support[0]) & (points <= data.support[1])
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def spanning_grid(data: Data, weights: Array, count: int) -> Array:
+    counted = ~data.missing() & (weights > 0)
+    raw = jax.vmap(type(data).raw)(data.harmless())
+    low, high = jnp.where(counted, raw, jnp.inf).min(), jnp.where(counted, raw, -jnp.inf).max()
+    return jnp.clip(jnp.linspace(low, high, count), *data.support)
+
+
+@in_float64
+def concrete_grid(data: Data, grid: Any, weights: Array) -> Array:
+    """The points that `grid` stands for."""
+    grid = checked_grid(grid, data)
+    if grid is None:
+        raise ValueError("grid must be the points, or a number of them; got None")
+    size = bucket(len(data))
+    return (
+        spanning_grid(pad(data, size), pad(weights, size, 0.0), grid)
+        if isinstance(grid, int)
+        else grid
+    )

@@ -1,0 +1,1 @@
+"""Priors with parameters of the user's own, fitted by optax."""

@@ -1,0 +1,59 @@
+"""The loss of a user's model on some rows of the data, in nats."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxeb.core.blocks import map_rows
+from jaxeb.core.pytree import Array, Pytree, take
+from jaxeb.data.base import Data
+from jaxeb.distributions.base import joined
+from jaxeb.estimators.normal.objectives import risk_change
+
+
+class Rows(Pytree):
+    """`positions` are the rows' places in the whole data. `risk_weights` are None unless the loss
+    is a risk estimate."""
+
+    data: Data
+    covariates: Any
+    weights: Array
+    risk_weights: Array
+    positions: Array
+
+
+class ModelLoss(Pytree):
+    """`model` and `penalty` are `jax.tree_util.Partial`s. Past `size`, the rows are padding."""
+
+    model: Any
+    penalty: Any
+    rows: Rows
+    size: Array
+    weight: Array
+
+    def __call__(self, params: Any) -> Array:
+        return self._total(params, self.rows)
+
+    def of_batch(self, params: Any, rows: Array, batches: Array) -> Array:
+        batch = take(self.rows, rows)
+        return self._total(params, batch.replace(weights=batch.weights * (rows >= 0) * batches))
+
+    def _total(self, params: Any, rows: Rows) -> Array:
+        if rows.covariates is None:
+            common, own = self.model(params).split()
+            own = jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows.positions], own)
+        else:
+            common, own = self.model(params, rows.covariates).split()
+
+        def of_unit(row: tuple[Any, Any, Array]) -> Array:
+            unit, own, risk_weight = row
+            prior = joined(common, own)
+            if risk_weight is None:
+                return -prior.log_marginal(unit)
+            change = risk_change(unit.estimate - prior.mean, unit.se**2, prior.var)
+            return risk_weight * change * jnp.where(prior.var < 0, jnp.nan, 1.0)
+
+        entries = max((leaf.size for leaf in jax.tree.leaves(common)), default=1)
+        total = rows.weights @ map_rows(of_unit, (rows.data, own, rows.risk_weights), entries)
+        return total if self.penalty is None else total + self.penalty(params)

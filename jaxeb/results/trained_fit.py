@@ -1,0 +1,53 @@
+"""A prior whose parameters were trained by gradient steps."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxeb.core.covariates import as_features, column_names, require_same_columns
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array
+from jaxeb.data.base import Data
+from jaxeb.distributions.base import Distribution
+from jaxeb.distributions.posterior import Posterior
+from jaxeb.results.fit import Fit
+
+
+class TrainedFit(Fit):
+    """`prior` is the model at `params`. `history` has the "step", the "loss" and the
+    "held_out_loss" after each round, and `held_out` marks the units that were kept back."""
+
+    params: Any
+    history: dict[str, Array]
+    held_out: Array
+
+    def posterior(self, new_data: Data | None = None, covariates: Any = None) -> Posterior:
+        """The exact posterior under the trained prior. New units need their covariates."""
+        if new_data is None and covariates is not None:
+            raise ValueError("covariates describe new units, so they need new_data")
+        posterior = super().posterior(new_data)
+        if covariates is not None:
+            require_same_columns("covariates", vars(self)["_names"], column_names(covariates))
+            features = as_features(covariates, posterior.data.missing(), posterior.data.labels)
+            prior = in_float64(prior_of)(vars(self)["_model"], self.params, features)
+            return Posterior(prior, posterior.data)
+        if new_data is not None and self.prior.split()[1] is not None:
+            raise ValueError(
+                "each fitted unit has its own prior, so new units need theirs: train with "
+                "covariates=, and pass the new units' covariates here"
+            )
+        return posterior
+
+    def _lines(self) -> dict[str, str]:
+        held_out = np.count_nonzero(self.held_out)
+        return super()._lines() | ({"held out": f"{held_out:,} units"} if held_out else {})
+
+
+def prior_of(model: Any, params: Any, features: Array) -> Distribution:
+    prior = model(params) if features is None else model(params, features)
+    if not isinstance(prior, Distribution):
+        raise TypeError(
+            "model must return a prior: eb.Normal, eb.Discrete or eb.Mixture; "
+            f"got {type(prior).__name__}"
+        )
+    return prior
