@@ -3,10 +3,16 @@ import os
 import jax
 import pytest
 
+# Compiling is most of the suite's time, and the data are too small to repay optimised code.
+QUICK = "--xla_backend_optimization_level=0"
+if jax.__version__.startswith("0.10."):
+    QUICK += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory):
-    """Compiling is most of the suite's time, so the workers and subprocesses share a cache."""
+    """The workers and subprocesses share a cache."""
     base = tmp_path_factory.getbasetemp()
     folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder

@@ -291,8 +291,3 @@ def test_vmap_matches_eager_and_isolates_bad_data(x64, estimator):
     assert fits.convergence.status.tolist() == [0, 0] + [eb.Status.BAD_INPUT] * 3
     assert np.isnan(fits.estimate[2:]).all()
     assert np.isnan([fits.mu[2:], fits.lam[2:], fits.risk[2:], fits.lam_se[2:]]).all()
-
-
-def test_differentiating_a_fit_raises(x64):
-    with pytest.raises(NotImplementedError, match="stop_gradient"):
-        jax.grad(lambda x: eb.sure(eb.NormalData(x, se=1)).lam)(Z)

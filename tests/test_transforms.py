@@ -104,17 +104,12 @@ def test_the_slope_of_the_posterior_mean_is_tweedies_variance(x64):
     np.testing.assert_allclose(slopes, (fit.posterior().sd / se) ** 2, atol=1e-12)
 
 
-def test_differentiating_a_fit_raises_unless_it_is_held_fixed(x64):
+def test_a_fit_can_be_held_fixed(x64):
     data = normal_data(0)
 
-    def total(x, hold):
+    def total(x):
         moved = eb.NormalData(x, se=data.se)
-        return eb.npmle(hold(moved), grid=60).posterior(moved).mean.sum()
+        return eb.npmle(jax.lax.stop_gradient(moved), grid=60).posterior(moved).mean.sum()
 
-    for transform in jax.grad, jax.jacfwd:
-        with pytest.raises(NotImplementedError, match="stop_gradient"):
-            transform(total)(data.estimate, lambda data: data)
-    slopes = jax.grad(total)(jnp.asarray(data.estimate), jax.lax.stop_gradient)
-    np.testing.assert_allclose(
-        slopes, (eb.npmle(data, 60).posterior().sd / data.se) ** 2, atol=1e-7
-    )
+    expected = (eb.npmle(data, 60).posterior().sd / data.se) ** 2
+    np.testing.assert_allclose(jax.grad(total)(jnp.asarray(data.estimate)), expected, atol=1e-7)

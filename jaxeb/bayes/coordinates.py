@@ -17,6 +17,8 @@ from jaxeb.solvers.variance.profile import Objective, best_mean
 Sites = dict[str, Array]
 
 FEWEST_UNITS = 20  # a smaller sum would come near 0, where the shares change fast
+TAIL = 40.0
+LOWEST_LOG_ROOT = -150.0
 
 
 class Coordinates(Pytree):
@@ -61,32 +63,48 @@ class WeightCoordinates(Coordinates):
     """Weights are shares of squared softpluses, whose sum is kept near the number of `units`.
 
     The squares then act as counts, whose roots have a steady variance, and an unused atom's weight
-    can fall toward 0 along a gentle tail. `initial` has the weights to start from, by site.
+    can fall toward 0 along a tail that a sinh shortens.
+    `initial` has the weights to start from, by site.
     Coefficients are `coef + root @ point`, with `root` a root of their covariance.
     """
 
     initial: Sites
     units: Array
+    concentration: Array
     coef: Array
     root: Array
 
     @classmethod
-    def of(cls, initial: Sites, units: Array, coef: Array = (), covariance: Array = ()) -> Self:
+    def of(
+        cls,
+        initial: Sites,
+        units: Array,
+        concentration: Array,
+        coef: Array = (),
+        covariance: Array = (),
+    ) -> Self:
         root = np.linalg.cholesky(np.reshape(covariance, (len(coef), len(coef))))
-        return cls(initial, np.float64(max(units, FEWEST_UNITS)), np.asarray(coef), root)
+        return cls(
+            initial, np.float64(max(units, FEWEST_UNITS)), concentration, np.asarray(coef), root
+        )
 
     def start(self) -> Array:
         roots = [jnp.sqrt(self.units * self.initial[name]) for name in self.initial]
-        return jnp.hstack([*(root - 2 * (root < 0.5) for root in roots), 0 * self.coef])
+        return jnp.hstack([*(root - 3 * (root < 0.5) for root in roots), 0 * self.coef])
 
     def sites(self, point: Array) -> tuple[Sites, Array]:
         sites, log_jacobian = {}, 0.0
         for name in self.initial:
-            raw, point = jnp.split(point, [len(self.initial[name])])
-            roots = jax.nn.softplus(jnp.maximum(raw, -300.0))
+            part, point = jnp.split(point, [len(self.initial[name])])
+            tail = jnp.minimum(part, 0.0) / TAIL
+            exact = jnp.maximum(part, 0.0) + TAIL * jnp.sinh(tail)
+            raw = jnp.maximum(exact, LOWEST_LOG_ROOT)
+            roots = jax.nn.softplus(raw)
             total = roots @ roots
             sites[name] = roots**2 / total
-            log_jacobian += jnp.sum(jnp.log(roots) + jax.nn.log_sigmoid(raw))
+            log_jacobian += jnp.log(roots * jax.nn.sigmoid(raw) * jnp.cosh(tail)).sum()
+            # A weight that would underflow is held up, and its Dirichlet density is made good.
+            log_jacobian += 2 * self.concentration * jnp.mean(exact - raw)
             # The sum is free to have any distribution, and takes a gamma one.
             log_jacobian += (self.units - len(raw)) * jnp.log(total) - total
         return sites | {"coef": self.coef + self.root @ point}, log_jacobian

@@ -8,9 +8,9 @@ import numpy as np
 from jaxeb.bayes.coordinates import WeightCoordinates
 from jaxeb.bayes.fits import UNIT_DRAWS, Averaging, BayesFit
 from jaxeb.bayes.models import dirichlet_model
-from jaxeb.bayes.sampling import Sampler, Target, require_concrete, sample
+from jaxeb.bayes.sampling import Sampler, Target, sample
 from jaxeb.core.blocks import fine_bucket, map_rows, pad
-from jaxeb.core.checks import as_number, as_weights, enforce
+from jaxeb.core.checks import as_number, as_weights, enforce, require_concrete
 from jaxeb.core.pytree import Array, Static, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, distinct, require_data
@@ -56,7 +56,7 @@ def dirichlet(
     if isinstance(data, PanelData):
         raise TypeError("a panel has a mean and a variance for each unit: use eb.bayes.panel")
     sampler = Sampler.checked(key, method, draws, warmup, chains, target_accept)
-    require_concrete(data, grid, weights)
+    require_concrete("bayes.dirichlet", data, grid, weights)
     weights = on_host(as_weights(weights, len(data), data.labels))
     review_units(data, weights)
     weights = weights * ~on_host(data.missing())
@@ -74,7 +74,7 @@ def dirichlet(
         likelihoods, counts = np.exp(logs - best[:, None]), pad(counts, size, 0.0)
         arguments = likelihoods, as_concentration(concentration), counts
         start = counts @ (likelihoods / likelihoods.sum(axis=1, keepdims=True)) / counts.sum()
-        coordinates = WeightCoordinates.of({"weights": start}, counts.sum())
+        coordinates = WeightCoordinates.of({"weights": start}, counts.sum(), arguments[1])
         run = sample(
             Target(Static(dirichlet_model), arguments, coordinates), sampler, _watch, adapt=False
         )

@@ -10,8 +10,9 @@ from numpyro import distributions as dist
 from jaxeb.bayes.coordinates import NormalCoordinates
 from jaxeb.bayes.fits import UNIT_DRAWS, Averaging, BayesNormalFit
 from jaxeb.bayes.models import normal_hyperpriors, normal_model
-from jaxeb.bayes.sampling import Run, Sampler, Target, require_concrete, sample
+from jaxeb.bayes.sampling import Run, Sampler, Target, sample
 from jaxeb.core.blocks import fine_bucket, pad
+from jaxeb.core.checks import require_concrete
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Static
 from jaxeb.core.transforms import on_host
@@ -54,7 +55,7 @@ def normal(
     """
     require_normal(data, "bayes.normal")
     sampler = Sampler.checked(key, method, draws, warmup, chains, target_accept)
-    require_concrete(data, variance_terms, base_variance, mean_terms, mu, delta)
+    require_concrete("bayes.normal", data, variance_terms, base_variance, mean_terms, mu, delta)
     pilot = on_host(named := ebml(data, variance_terms, base_variance, mean_terms, mu, delta))
     model = pilot.procedure.model._replace(data=pilot.data)  # type: ignore[union-attr]
     with jax.enable_x64(True):

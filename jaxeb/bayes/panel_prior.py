@@ -10,8 +10,9 @@ from jaxeb.bayes.coordinates import WeightCoordinates
 from jaxeb.bayes.dirichlet_prior import CONCENTRATION, as_concentration, check_size, cumulative
 from jaxeb.bayes.fits import PANEL_DRAWS, BayesPanelFit
 from jaxeb.bayes.models import MEAN_WIDTH, panel_likelihoods, panel_model
-from jaxeb.bayes.sampling import Run, Sampler, Target, require_concrete, sample
+from jaxeb.bayes.sampling import Run, Sampler, Target, sample
 from jaxeb.core.blocks import fine_bucket, pad
+from jaxeb.core.checks import require_concrete
 from jaxeb.core.pytree import Array, Static
 from jaxeb.core.transforms import on_host
 from jaxeb.data.panel import PanelData
@@ -48,7 +49,8 @@ def panel(
     """
     require_panel(panel)
     sampler = Sampler.checked(key, method, draws, warmup, chains, target_accept)
-    require_concrete(panel, grid)
+    require_concrete("bayes.panel", panel, grid)
+    concentration = as_concentration(concentration)
     plan, units = on_host(Plan.checked(prior, grid)), on_host(panel)
     review_panel(units, panel.rows, given_variances=plan.variances is not None)
     check_covariates(units, panel.covariate_names)
@@ -63,8 +65,10 @@ def panel(
         table = (shares / shares.sum(axis=0)).mean(axis=1).reshape(len(points.variance), -1)
         start = {"mean_weights": table.sum(axis=0), "variance_weights": table.sum(axis=1)}
         start = {"weights": table.ravel()} if prior == "joint" else start
-        coordinates = WeightCoordinates.of(start, shares.shape[1], pilot.coef, pilot.covariance)
-        rest = as_concentration(concentration), on_host(_coef_prior(units)), pilot.centre
+        coordinates = WeightCoordinates.of(
+            start, shares.shape[1], concentration, pilot.coef, pilot.covariance
+        )
+        rest = concentration, on_host(_coef_prior(units)), pilot.centre
         arguments = padded, points, Static(prior), *rest, None if len(pilot.coef) else likelihoods
 
         def watch(sites: dict[str, Array]) -> list[Array]:

@@ -20,7 +20,7 @@ from numpyro.infer.util import log_density
 from jaxeb.bayes.coordinates import Coordinates, Sites
 from jaxeb.bayes.diagnostics import Diagnostics
 from jaxeb.core.checks import as_count, as_number
-from jaxeb.core.pytree import Array, Pytree, Static, is_traced
+from jaxeb.core.pytree import Array, Pytree, Static
 from jaxeb.distributions.base import as_key
 from jaxeb.solvers.convergence import Status
 
@@ -48,14 +48,6 @@ class Sampler(NamedTuple):
         draws = None if draws is None else as_count("draws", draws, minimum=4)
         counts = as_count("warmup", warmup), as_count("chains", chains, minimum=2)
         return cls(as_key(key), method, draws, *counts, float(target))
-
-
-def require_concrete(*inputs: Any) -> None:
-    if is_traced(inputs):
-        raise TypeError(
-            "full Bayes checks its own chains: call it outside jit, vmap and grad, or run its "
-            "model function in NumPyro"
-        )
 
 
 class Target(Pytree):

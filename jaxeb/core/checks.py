@@ -74,6 +74,11 @@ def warn(message: str, rows: Array = None) -> None:
     warnings.warn(JaxebWarning({message: rows}), stacklevel=level)
 
 
+def require_concrete(user: str, *inputs: Any) -> None:
+    if is_traced(inputs):
+        raise TypeError(f"{user} reads its values as it goes: call it outside jit, vmap and grad")
+
+
 def as_count(name: str, value: Any, minimum: int = 1) -> int:
     if is_traced(value):
         raise TypeError(f"{name} sets an array's size, so it must be static under jit")

@@ -81,4 +81,5 @@ class Convergence(Pytree):
     def __str__(self) -> str:
         if is_traced(self) or np.ndim(self.gap):
             return repr(self)
-        return f"{self.message} (gap {float(self.gap):.2g} nats after {int(self.steps):,} steps)"
+        gap = "" if np.isnan(self.gap) else f"gap {float(self.gap):.2g} nats "
+        return f"{self.message} ({gap}after {int(self.steps):,} steps)"

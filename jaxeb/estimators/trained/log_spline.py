@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxeb.core.checks import as_count, as_number, as_weights
+from jaxeb.core.checks import as_count, as_number, as_weights, require_concrete
 from jaxeb.core.pytree import Array
 from jaxeb.data.base import Data, require_data
 from jaxeb.distributions.discrete import Discrete
@@ -31,6 +31,7 @@ def log_spline(
         weights: How many units each row stands for.
     """
     require_data(data)
+    require_concrete("log_spline", data, grid, penalty, weights)
     df, penalty = as_count("df", df), as_number("penalty", penalty)
     if penalty < 0:
         raise ValueError(f"penalty must be at least 0; got {penalty}")

@@ -8,10 +8,17 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxeb.core.blocks import fine_bucket, pad
-from jaxeb.core.checks import as_count, as_number, as_weights, enforce, is_weighted
+from jaxeb.core.checks import (
+    as_count,
+    as_number,
+    as_weights,
+    enforce,
+    is_weighted,
+    require_concrete,
+)
 from jaxeb.core.covariates import as_features, column_names
 from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, is_traced, take
+from jaxeb.core.pytree import Array, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, distinct, require_data
 from jaxeb.data.panel import PanelData
@@ -71,8 +78,7 @@ def train(
     require_data(data)
     if isinstance(data, PanelData):
         raise TypeError("a panel has a mean and a variance for each unit: use eb.panel_npmle")
-    if is_traced(params, data, covariates, weights):
-        raise TypeError("train() runs its own loop: call it outside jit, vmap and grad")
+    require_concrete("train", params, data, covariates, weights)
     if objective not in ("likelihood", "mgs"):
         raise ValueError(f"objective must be 'likelihood' or 'mgs'; got {objective!r}")
     if optimizer is not None and not hasattr(optimizer, "update"):
