@@ -68,6 +68,13 @@ def test_no_divergences_over_many_small_problems():
         ).convergence.converged
 
 
+@pytest.mark.parametrize("precise", [1, 2, 3, 6, 30])
+def test_no_divergences_when_a_few_precise_units_agree(precise):
+    se = np.where(np.arange(50) < precise, 1e-4, 1.0)
+    data = eb.NormalData(se * np.random.default_rng(0).normal(size=50), se=se)
+    assert eb.bayes.normal(data).convergence.converged
+
+
 def test_it_is_wider_than_ebml_at_first_and_then_approaches_it():
     def contrast(data):
         full, empirical = eb.bayes.normal(data).posterior(), eb.ebml(data).posterior()

@@ -93,7 +93,7 @@ class WeightCoordinates(Coordinates):
         return jnp.hstack([*(root - 3 * (root < 0.5) for root in roots), 0 * self.coef])
 
     def sites(self, point: Array) -> tuple[Sites, Array]:
-        sites, log_jacobian = {}, 0.0
+        sites, log_jacobian = {}, jnp.zeros(())
         for name in self.initial:
             part, point = jnp.split(point, [len(self.initial[name])])
             tail = jnp.minimum(part, 0.0) / TAIL

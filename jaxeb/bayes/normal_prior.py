@@ -21,10 +21,12 @@ from jaxeb.distributions.draws import NormalDraws
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.estimators.normal.estimators import ebml
 from jaxeb.estimators.normal.fitting import Model, objective_of
-from jaxeb.estimators.normal.objectives import Likelihood
+from jaxeb.estimators.normal.objectives import Likelihood, RestrictedLikelihood
 from jaxeb.estimators.normal.standard_form import standardise
 from jaxeb.results.procedure import average_risk
-from jaxeb.solvers.variance.profile import information_at
+from jaxeb.solvers.variance.profile import information_at, value_at
+
+SHELF = 4.0  # nats
 
 
 def normal(
@@ -59,13 +61,15 @@ def normal(
     pilot = on_host(named := ebml(data, variance_terms, base_variance, mean_terms, mu, delta))
     model = pilot.procedure.model._replace(data=pilot.data)  # type: ignore[union-attr]
     with jax.enable_x64(True):
-        priors = on_host(_hyperpriors(model, hyperpriors or {}))
+        units, variance, base, mean, _, fixed = _arguments(model)
+        defaults = normal_hyperpriors(units, variance, base, mean, fixed)
+        priors, widest = on_host(_replaced(defaults, hyperpriors or {})), defaults["sds"].scale / 2
         rows = pad(
             (model.data, model.terms.replace(base=None)), size := fine_bucket(len(data)), np.nan
         )
         base = pad(model.terms.base, size, np.nan) if model.terms.base.ndim else model.terms.base
         padded = model._replace(data=rows[0], terms=rows[1].replace(base=base))
-        coordinates = _coordinates(padded, pilot.components)
+        coordinates = _coordinates(padded, pilot.components, widest)
         target = Target(Static(normal_model), _arguments(padded, priors), coordinates)
         run = sample(target, sampler, lambda sites: list(sites.values()), adapt=True)
         mcmc = run.as_mcmc(normal_model, *_arguments(model, priors))
@@ -81,8 +85,7 @@ def _arguments(model: Model, *hyperpriors: Any) -> tuple[Any, ...]:
     return model.data, variance, terms.base, mean, model.mu, model.delta, *hyperpriors
 
 
-def _hyperpriors(model: Model, given: dict[str, Any]) -> dict[str, Any]:
-    priors = normal_hyperpriors(*_arguments(model)[:4], model.delta)
+def _replaced(priors: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     for name, prior in given.items():
         if name not in priors:
             raise ValueError(f"hyperpriors may have 'mu', 'coef' and 'sds'; got {name!r}")
@@ -99,13 +102,28 @@ def _hyperpriors(model: Model, given: dict[str, Any]) -> dict[str, Any]:
 
 
 @jax.jit
-def _coordinates(model: Model, fitted: Array) -> NormalCoordinates:
+def _coordinates(model: Model, fitted: Array, widest: Array) -> NormalCoordinates:
     form = standardise(model.data, model.terms, model.mu, model.delta)
     objective = objective_of(Likelihood, form, model)
     components = fitted[: len(form.to_components)] / form.scale**2
     # The roots of the components' standard errors.
     units = jnp.diag(jnp.linalg.inv(information_at(objective, components))) ** 0.25
-    return NormalCoordinates(form._replace(units=None), objective, units, jnp.sqrt(components))
+
+    def reach(index: Array) -> Array:
+        """A few precise units can leave a long shelf beside the peak, which is then the scale."""
+
+        def log_density(sd: Array) -> Array:
+            return jnp.log(sd) - value_at(restricted, components.at[index].set(sd**2))
+
+        steps = units[index] * 2.0 ** np.arange(-1, 30)
+        logs = jax.lax.map(log_density, sds[index] + steps)
+        return jnp.where(logs > jnp.nanmax(logs) - SHELF, steps, 0.0).max()
+
+    restricted, sds = RestrictedLikelihood(**vars(objective)), jnp.sqrt(components)
+    widths = jnp.maximum(
+        units, jnp.minimum(jax.lax.map(reach, jnp.arange(len(sds))) / 2, widest / form.scale)
+    )
+    return NormalCoordinates(form._replace(units=None), objective, widths, sds)  # type: ignore[arg-type]
 
 
 def _parameters(model: Model, sites: dict[str, Array]) -> tuple[Array, Array, Array]:
@@ -119,7 +137,7 @@ def _parameters(model: Model, sites: dict[str, Array]) -> tuple[Array, Array, Ar
 
 @in_float64
 def _summarise(model: Model, run: Run) -> BayesNormalFit:
-    thinned = _parameters(model, run.thinned(UNIT_DRAWS))
+    thinned = _parameters(model, run.thinned(UNIT_DRAWS * max(1, UNIT_DRAWS // len(model.data))))
     prior = NormalDraws(Static(True), *thinned, model.terms)
     posterior = Posterior.unchecked(prior=prior, data=model.data)
     mu, coef, components = _parameters(model, run.sites)

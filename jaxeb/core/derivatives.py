@@ -48,7 +48,9 @@ def partial_jvp(function: Callable[[Tree], Any], at: Tree, tangents: dict[int, A
     leaves, layout = jax.tree.flatten(at)
 
     def of_moving(values: dict[int, Array]) -> Any:
-        return function(layout.unflatten([values.get(*each) for each in enumerate(leaves)]))
+        return function(
+            jax.tree.unflatten(layout, [values.get(*each) for each in enumerate(leaves)])
+        )
 
     return jax.jvp(of_moving, ({index: leaves[index] for index in tangents},), (tangents,))[1]
 

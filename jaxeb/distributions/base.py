@@ -27,7 +27,7 @@ class Distribution(Pytree):
         """The log density of one unit's observation. It is 0 for a missing unit."""
         raise NotImplementedError
 
-    def condition(self, unit: Any) -> Self:
+    def condition(self, unit: Any) -> Any:
         """Bayes' rule for one unit. A missing unit keeps the prior; an invalid one gets NaN."""
         raise NotImplementedError
 

@@ -33,6 +33,8 @@ class Discrete(Distribution):
     weights: Array
 
     def __post_init__(self) -> None:
+        if np.ndim(self.atoms) > 1:
+            raise ValueError("all units share one list of atoms; only the weights may be a matrix")
         weights = as_floats("weights", self.weights)
         first = weights[0] if weights.ndim == 2 else self.weights
         atoms, first = as_columns({"atoms": self.atoms, "weights": first}).values()

@@ -149,7 +149,8 @@ class PanelDraws(Draws):
             return Discrete.unchecked(atoms=means.ravel(), weights=joint.sum(axis=1).ravel())
         means = means + (coef @ unit.covariates)[:, None]
         pairs = jnp.broadcast_arrays(joint, means[:, None], variances[:, None])
-        return next_row(*(each.ravel() for each in pairs), unit.precision)
+        weights, means, variances = (each.ravel() for each in pairs)
+        return next_row(weights, means, variances, unit.precision)
 
     def __repr__(self) -> str:
         return f"a joint prior averaged over {len(self.tables):,} draws"

@@ -95,14 +95,14 @@ def polish(
         step,
         (blank, 1e-9 * one, jnp.asarray(0)),
     )
-    # A rate of exactly zero means something that one of 1e-20 does not.
-    atoms = jnp.where(best.atoms - low < 1e-8 * widths, low, best.atoms)
-    return (
-        jnp.where(high - atoms < 1e-8 * widths, high, atoms),
-        best.masses,
-        best.objective,
-        steps - 1,
-    )
+    atoms, theta_at = best.atoms, units.rows.theta_at
+    for end, inward, bound in zip((low, high), (widths, -widths), units.rows.support, strict=True):
+        # A rate of exactly zero means something that one of 1e-20 does not.
+        near = abs(theta_at(end + inward) - theta_at(end)) * jnp.where(
+            theta_at(end) == bound, 1e-4, 1e-8
+        )
+        atoms = jnp.where(abs(theta_at(atoms) - theta_at(end)) < near, end, atoms)
+    return atoms, best.masses, best.objective, steps - 1
 
 
 def _scales(masses: Array) -> Array:

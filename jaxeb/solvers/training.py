@@ -22,8 +22,11 @@ MINIBATCH_TOLERANCE = 0.05  # nats: a third of a standard error
 class Loss(Protocol):
     """A pytree of `size` rows, with a `weight` in all."""
 
-    size: Array
-    weight: Array
+    @property
+    def size(self) -> Array: ...
+
+    @property
+    def weight(self) -> Array: ...
 
     def __call__(self, params: Any) -> Array:
         """The loss in nats."""

@@ -40,7 +40,7 @@ def standardise(
     counted = ~data.missing()
     ones = counted.astype(float)
 
-    def kept(values: Array, otherwise: float = 0.0) -> Array:
+    def kept(values: Array, otherwise: Array = 0.0) -> Array:
         return jnp.where(counted, values, otherwise)
 
     # Measuring from one of the units takes off a large offset exactly.

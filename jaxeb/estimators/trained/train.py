@@ -31,8 +31,8 @@ from jaxeb.results.trained_fit import TrainedFit, prior_of
 from jaxeb.solvers.curvature import count_parameters
 from jaxeb.solvers.training import Schedule, minimise
 
-# A model is flexible if it has over this many parameters, and under this many units for each.
-FLEXIBLE = 20
+# A model is flexible if it has over so many parameters, and under so many units for each.
+MANY_PARAMETERS, FEW_UNITS = 8, 20
 HELD_OUT_SHARE = 0.2
 
 
@@ -108,7 +108,7 @@ def _fit(
     shared = _check_start(model, penalty, params, rows)
     used, size = np.flatnonzero(rows.weights), count_parameters(params)
     if holdout is None:
-        flexible = not shared and size > FLEXIBLE and len(used) < FLEXIBLE * size
+        flexible = not shared and size > MANY_PARAMETERS and len(used) < FEW_UNITS * size
         holdout = HELD_OUT_SHARE * flexible
     rng = np.random.default_rng(np.asarray(jax.random.bits(key, (2,))))
     kept_back = np.zeros(len(rows.weights), bool)
