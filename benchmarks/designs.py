@@ -32,7 +32,7 @@ def simulate(prior: str, errors: str, n: int, seed: int) -> tuple[np.ndarray, np
 
 
 def simulate_panel(rng: np.random.Generator, truth: str, n: int) -> tuple[np.ndarray, ...]:
-    """y, unit, and covariates that vary within units, both within and between, and only between."""
+    """y, unit, covariates (varying within units, both ways, and between them), and the means."""
     unit = np.repeat(np.arange(n), rng.integers(3, 10, n))
     if truth == "toy":
         means, variances = rng.choice([-0.5, 1, 3], n), rng.choice([0.5, 2, 4], n)
@@ -41,7 +41,7 @@ def simulate_panel(rng: np.random.Generator, truth: str, n: int) -> tuple[np.nda
     within, between = rng.normal(size=(len(unit), 3)), rng.normal(size=(n, 3))[unit]
     covariates = within * [1, 1, 0] + between * [0, 1, 1]
     noise = np.sqrt(variances[unit]) * rng.normal(size=len(unit))
-    return means[unit] + covariates @ PANEL_COEF + noise, unit, covariates
+    return means[unit] + covariates @ PANEL_COEF + noise, unit, covariates, means
 
 
 def seconds(call: Callable[[], Any]) -> float:

@@ -36,7 +36,7 @@ def of_matrix(n: int) -> Case:
 
 
 def of_panel(n: int) -> Case:
-    y, unit, x = simulate_panel(np.random.default_rng(11), "smooth", n // 6)
+    y, unit, x, _ = simulate_panel(np.random.default_rng(11), "smooth", n // 6)
     return lambda y: eb.panel_npmle(eb.PanelData(y, unit, x[:, :1]), "joint"), y
 
 

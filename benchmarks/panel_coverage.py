@@ -19,7 +19,7 @@ def main() -> None:
         for truth in options.truths:
             rng, runs = np.random.default_rng(31), []
             for _ in range(options.runs):
-                fit = eb.panel_npmle(eb.PanelData(*simulate_panel(rng, truth, 200)), prior)
+                fit = eb.panel_npmle(eb.PanelData(*simulate_panel(rng, truth, 200)[:3]), prior)
                 lower, upper = fit.coef_interval()
                 wald = abs(fit.coef - PANEL_COEF) < 1.96 * fit.coef_se
                 ratio = (lower < PANEL_COEF) & (upper > PANEL_COEF)

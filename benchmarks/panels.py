@@ -72,7 +72,7 @@ def baseball(rows: pd.DataFrame, rscript: str) -> None:
 
 
 def scale(prior: str, n: int) -> list[str]:
-    y, unit, covariates = simulate_panel(np.random.default_rng(5), "smooth", n)
+    y, unit, covariates, _ = simulate_panel(np.random.default_rng(5), "smooth", n)
 
     def call() -> None:
         if not eb.panel_npmle(

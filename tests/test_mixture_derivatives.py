@@ -115,9 +115,9 @@ def test_a_poisson_atom_at_zero_stays_there():
 
 
 def test_compressed_data():
-    data = poisson_data(1, n=4000)
-    line = along(lambda w: eb.npmle(data, None, w).estimate, [np.linspace(1, 2, 4000)])
-    assert_forward(line, step=1e-4)
+    data = normal_data(1, n=4000)
+    line = along(lambda x: eb.npmle(eb.NormalData(x, se=data.se)).estimate, [data.estimate])
+    assert_forward(line)
 
 
 @pytest.mark.parametrize("log", [False, True])

@@ -9,23 +9,22 @@ from jaxeb.bayes.coordinates import WeightCoordinates
 from jaxeb.bayes.fits import UNIT_DRAWS, Averaging, BayesFit
 from jaxeb.bayes.models import dirichlet_model
 from jaxeb.bayes.sampling import Sampler, Target, sample
-from jaxeb.core.blocks import fine_bucket, map_rows, pad
+from jaxeb.core.blocks import fine_bucket, pad
 from jaxeb.core.checks import as_number, as_weights, enforce, require_concrete
 from jaxeb.core.pytree import Array, Static, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, distinct, require_data
-from jaxeb.data.panel import PanelData
+from jaxeb.data.panel import refuse_panel
+from jaxeb.distributions.cells import log_likelihoods
 from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.draws import DiscreteDraws
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.estimators.nonparametric.grid import concrete_grid
-from jaxeb.estimators.panel.grids import resolving_points
 from jaxeb.estimators.review import review_units
-from jaxeb.solvers.units import log_kernels
 
 CONCENTRATION = 1.0
 MAX_ENTRIES, MAX_WEIGHTS = 2**25, 1024
-FEWEST_ATOMS, SPACING = 32, 0.5  # of a default grid, in standard errors
+FEWEST_ATOMS = 34
 WATCHED = 9  # quantiles of the prior
 
 
@@ -53,8 +52,7 @@ def dirichlet(
         key, method, draws, warmup, chains, target_accept: As for `normal`.
     """
     require_data(data)
-    if isinstance(data, PanelData):
-        raise TypeError("a panel has a mean and a variance for each unit: use eb.bayes.panel")
+    refuse_panel(data, "eb.bayes.panel")
     sampler = Sampler.checked(key, method, draws, warmup, chains, target_accept)
     require_concrete("bayes.dirichlet", data, grid, weights)
     weights = on_host(as_weights(weights, len(data), data.labels))
@@ -65,9 +63,9 @@ def dirichlet(
     rows, counts = take(on_host(data), used[first]), np.bincount(group, weights[used])
 
     with jax.enable_x64(True):
-        atoms = _default_grid(rows) if grid is None else np.sort(concrete_grid(rows, grid, counts))
+        atoms = np.sort(concrete_grid(rows, grid, counts, FEWEST_ATOMS))
         check_size(len(rows), len(atoms), len(atoms), MAX_ENTRIES)
-        logs = np.asarray(_log_likelihoods(pad(rows, size := fine_bucket(len(rows))), atoms))
+        logs = pad(log_likelihoods(rows, atoms), size := fine_bucket(len(rows)))
         best, possible = logs.max(axis=1), np.ones(len(data), bool)
         possible[used] = np.isfinite(best[group])
         enforce({"the log-likelihood must have a finite value on the grid": possible})
@@ -120,20 +118,3 @@ def cumulative(weights: Array) -> Array:
 
 def _watch(sites: dict[str, Array]) -> list[Array]:
     return [cumulative(sites["weights"])]
-
-
-def _default_grid(rows: Any) -> Array:
-    places, widths = take(on_host(_peaks(pad(rows, fine_bucket(len(rows))))), slice(len(rows)))
-    enforce({"the log-likelihood must have a finite maximum": np.isfinite(places).all()})
-    ends = np.asarray(rows.location_at(np.array(rows.support)))
-    return np.asarray(rows.theta_at(resolving_points(places, widths, *ends, FEWEST_ATOMS, SPACING)))
-
-
-@jax.jit
-def _peaks(rows: Data) -> tuple[Array, Array]:
-    return map_rows(type(rows).peak, rows, 8)
-
-
-@jax.jit
-def _log_likelihoods(rows: Data, atoms: Array) -> Array:
-    return (log_kernels(rows, atoms) + jax.vmap(type(rows).log_constant)(rows)).T

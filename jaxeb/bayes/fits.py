@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core.checks import as_level
 from jaxeb.core.pytree import Array, Static
 from jaxeb.data.base import Data
 from jaxeb.distributions.draws import DiscreteDraws, PanelDraws
@@ -34,6 +35,10 @@ class _Sampled:
     def mcmc(self) -> Any:
         """The run as a `numpyro.infer.MCMC`, which ArviZ reads. It is None for SVI."""
         return vars(self).get("_mcmc")
+
+    def calibrated(self, new_data: Any = None, **terms: Any) -> Any:
+        """The posterior itself, which has the uncertainty about the prior in it."""
+        return self.posterior(new_data, **terms)  # type: ignore[attr-defined]
 
 
 class BayesFit(_Sampled, Fit):
@@ -78,8 +83,7 @@ class BayesPanelFit(_Sampled, PanelFit):
 
     def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:  # type: ignore[override]
         """The ends of each coefficient's central credible interval."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie strictly between 0 and 1; got {level}")
+        level = as_level(level)
         if not len(self.coef):
             raise ValueError("the panel has no covariates, so there are no coefficients")
         lower, upper = np.quantile(self.draws["coef"], [(1 - level) / 2, (1 + level) / 2], axis=0)

@@ -145,7 +145,6 @@ def _summarise(model: Model, run: Run) -> BayesNormalFit:
     fit = BayesNormalFit.unchecked(
         data=model.data,
         estimate=posterior.mean,
-        estimate_sd=posterior.sd,
         prior=prior,
         log_likelihood=run.log_likelihood.mean(),
         convergence=run.diagnostics,
@@ -161,5 +160,5 @@ def _summarise(model: Model, run: Run) -> BayesNormalFit:
         draws=run.sites,
     )
     return fit.replace(
-        risk=average_risk(model.data, fit.estimate, fit.estimate_sd, 0.0, Averaging(), True)
+        risk=average_risk(model.data, fit.estimate, posterior.sd, 0.0, Averaging(), True)
     )

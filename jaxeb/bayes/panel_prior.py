@@ -8,7 +8,7 @@ from numpyro import distributions as dist
 
 from jaxeb.bayes.coordinates import WeightCoordinates
 from jaxeb.bayes.dirichlet_prior import CONCENTRATION, as_concentration, check_size, cumulative
-from jaxeb.bayes.fits import PANEL_DRAWS, BayesPanelFit
+from jaxeb.bayes.fits import PANEL_DRAWS, Averaging, BayesPanelFit
 from jaxeb.bayes.models import MEAN_WIDTH, panel_likelihoods, panel_model
 from jaxeb.bayes.sampling import Run, Sampler, Target, sample
 from jaxeb.core.blocks import fine_bucket, pad
@@ -128,7 +128,7 @@ def _summarise(run: Run, grid: Grid, centre: Array) -> BayesPanelFit:
         prior=Joint(grid.mean - centre @ coef, grid.variance, table.ravel()),
         log_likelihood=run.log_likelihood.mean(),
         convergence=run.diagnostics,
-        procedure=None,
+        procedure=Averaging(),
         coef=coef,
         coef_covariance=covariance,
         profile_covariance=covariance,

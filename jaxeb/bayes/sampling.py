@@ -19,7 +19,7 @@ from numpyro.infer.util import log_density
 
 from jaxeb.bayes.coordinates import Coordinates, Sites
 from jaxeb.bayes.diagnostics import Diagnostics
-from jaxeb.core.checks import as_count, as_number
+from jaxeb.core.checks import as_count, as_level
 from jaxeb.core.pytree import Array, Pytree, Static
 from jaxeb.distributions.base import as_key
 from jaxeb.solvers.convergence import Status
@@ -43,8 +43,7 @@ class Sampler(NamedTuple):
     ) -> "Sampler":
         if method not in ("nuts", "svi"):
             raise ValueError(f"method must be 'nuts' or 'svi'; got {method!r}")
-        if not 0 < as_number("target_accept", target) < 1:
-            raise ValueError(f"target_accept must lie strictly between 0 and 1; got {target}")
+        target = as_level(target, "target_accept")
         draws = None if draws is None else as_count("draws", draws, minimum=4)
         counts = as_count("warmup", warmup), as_count("chains", chains, minimum=2)
         return cls(as_key(key), method, draws, *counts, float(target))

@@ -123,6 +123,13 @@ def as_number(name: str, value: Any) -> Array:
     return number
 
 
+def as_level(level: Any, name: str = "level") -> Array:
+    level = as_number(name, level)
+    if not is_traced(level) and not 0 < level < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1; got {level}")
+    return level
+
+
 def as_columns(columns: Mapping[str, Any]) -> dict[str, Array]:
     """One value per unit from each argument, with single numbers repeated for every unit."""
     arrays = {name: as_floats(name, values) for name, values in columns.items()}

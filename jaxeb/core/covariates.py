@@ -52,12 +52,12 @@ def as_covariates(name: str, values: Any, rows: int) -> tuple[Array, ...]:
     return (matrix,) if matrix.ndim == 1 else tuple(matrix.T)
 
 
-def as_features(values: Any, missing: Array, labels: Any) -> Array:
-    """The covariates of a user's model, in their own shape. A missing unit's NaN becomes 0."""
+def as_features(values: Any, missing: Array, labels: Any, fill: float = 0.0) -> Array:
+    """Covariates in their own shape. Where a missing unit's are not finite, they become `fill`."""
     if values is None:
         return None
     shared_labels({"the data": labels, "covariates": row_labels(values)})
     table = np.column_stack(as_covariates("covariates", values, len(missing)))
     finite = np.isfinite(table)
     enforce({"covariates must be finite": finite.all(axis=1)}, unless=lambda: missing)
-    return np.where(finite, table, 0.0).reshape(np.shape(values))
+    return np.where(finite, table, fill).reshape(np.shape(values))

@@ -94,6 +94,12 @@ class Data(Pytree):
         return theta
 
     @classmethod
+    def axis_ends(cls) -> tuple[Array, Array]:
+        """The ends of the support, on the axis of `theta_at`."""
+        low, high = (cls.location_at(np.float64(end)) for end in cls.support)
+        return low, high
+
+    @classmethod
     def from_peak(cls, location: Array, width: Array) -> Self:
         """The inverse of `peak`, if there is one. It lets large data sets be compressed."""
         raise NotImplementedError(f"{cls.__name__} has no inverse of peak()")

@@ -68,10 +68,14 @@ class NormalData(Data):
         return self.replace(estimate=self.estimate - centre), centre
 
 
+def is_normal(data: Data) -> bool:
+    """A subclass with a likelihood of its own is not."""
+    return type(data).log_prob is NormalData.log_prob
+
+
 def require_normal(data: Any, user: str) -> None:
     require_data(data)
-    # A subclass with a likelihood of its own is not normal.
-    if type(data).log_prob is not NormalData.log_prob:
+    if not is_normal(data):
         raise TypeError(
             f"{user} needs eb.NormalData; got {type(data).__name__}. eb.npmle takes any family"
         )

@@ -139,3 +139,8 @@ class PanelData(Data):
     def __repr__(self) -> str:
         units = " x ".join(f"{size:,}" for size in np.shape(self.count)) or "1"
         return f"PanelData(n={units} units, {np.shape(self.pilot)[-1]} covariate(s))"
+
+
+def refuse_panel(data: Any, instead: str) -> None:
+    if isinstance(data, PanelData):
+        raise TypeError(f"a panel has a mean and a variance for each unit: use {instead}")

@@ -47,10 +47,8 @@ def require_units(shape: tuple[int, ...], data: Data) -> None:
 def joined(shared: Any, own: Any) -> Any:
     """The inverse of `split`."""
     if shared is None or own is None:
-        return shared or own
-    return jax.tree.map(
-        lambda a, b: b if a is None else a, shared, own, is_leaf=lambda a: a is None
-    )
+        return own if shared is None else shared
+    return jax.tree.map(joined, shared, own, is_leaf=lambda child: child is not shared)
 
 
 def log_kernels_of(unit: Data, atoms: Any) -> Array:
@@ -89,3 +87,7 @@ def as_key(key: Any) -> Array:
             f"key must be a JAX random key or an integer seed; got {type(key).__name__}"
         )
     return key
+
+
+def numpy_generator(key: Any) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.bits(as_key(key), (2,), jnp.uint32)))

@@ -153,9 +153,8 @@ class Discrete(Distribution):
             return f"Discrete({atoms}, mean {self.mean:.4g}, sd {self.sd:.4g})"
 
 
-def numpyro_atoms(weights: Array, atoms: Array) -> Any:
-    """A NumPyro distribution on the rows of `atoms`."""
+def numpyro_atoms(weights: Array, atoms: Array, event_dim: int = 0) -> Any:
     from numpyro import distributions
 
-    points = distributions.Delta(jnp.asarray(atoms), event_dim=np.ndim(atoms) - 1)
+    points = distributions.Delta(jnp.asarray(atoms), event_dim=event_dim)
     return distributions.MixtureSameFamily(distributions.Categorical(jnp.asarray(weights)), points)

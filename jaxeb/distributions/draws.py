@@ -27,7 +27,7 @@ class Draws(Distribution):
 
     seen: Static
 
-    def of_new_units(self) -> Self:
+    def of_new_units(self, data: Any = None) -> Self:
         return self.replace(seen=Static(False))
 
     def split(self) -> tuple[Self, Self | None]:
@@ -113,6 +113,9 @@ class DiscreteDraws(Draws):
             average = (1 / (self.weights @ likelihoods)) @ self.weights
         return Discrete.unchecked(atoms=self.atoms, weights=average).condition(unit)
 
+    def log_marginal(self, unit: Data) -> Array:
+        return Discrete.unchecked(atoms=self.atoms, weights=self.weights.mean(0)).log_marginal(unit)
+
     def __repr__(self) -> str:
         return f"a discrete prior averaged over {len(self.weights):,} draws"
 
@@ -151,6 +154,14 @@ class PanelDraws(Draws):
         pairs = jnp.broadcast_arrays(joint, means[:, None], variances[:, None])
         weights, means, variances = (each.ravel() for each in pairs)
         return next_row(weights, means, variances, unit.precision)
+
+    def log_marginal(self, unit: Any) -> Array:
+        def of_draw(table: Array, coef: Array) -> Array:
+            pairs = Discrete.unchecked(atoms=self.grid.atoms(), weights=table.ravel())
+            return pairs.log_marginal(unit.adjusted(coef, self.centre))
+
+        each = jax.vmap(of_draw)(self.tables, self.coef)
+        return jax.nn.logsumexp(each) - jnp.log(len(each))
 
     def __repr__(self) -> str:
         return f"a joint prior averaged over {len(self.tables):,} draws"

@@ -41,7 +41,7 @@ class Joint(Pytree):
 
     def to_numpyro(self) -> Any:
         """A NumPyro distribution on the vector (mean, variance)."""
-        return numpyro_atoms(self.weights, jnp.column_stack(list(self.atoms.values())))
+        return numpyro_atoms(self.weights, jnp.column_stack(list(self.atoms.values())), event_dim=1)
 
     def __repr__(self) -> str:
         if is_traced(self) or np.ndim(self.weights) != 1:
@@ -63,6 +63,9 @@ class _View(Distribution):
 
     def is_nan(self) -> Array:
         return self.pairs.is_nan()
+
+    def log_marginal(self, unit: Data) -> Array:
+        return self.pairs.log_marginal(unit)
 
     def __repr__(self) -> str:
         return "a joint prior"

@@ -82,11 +82,8 @@ class Normal(Distribution):
         return distributions.Normal(mean, jnp.where(sd == 0, jnp.finfo(sd.dtype).tiny, sd))
 
     def check(self, data: Data) -> None:
-        self.check_family(data)
-        require_units(self.shape, data)
-
-    def check_family(self, data: Data) -> None:
         require_normal(data, "a Normal prior")
+        require_units(self.shape, data)
 
     def split(self) -> tuple["Normal | None", "Normal | None"]:
         if not self.shape:
@@ -119,6 +116,16 @@ class Normal(Distribution):
         point, distance = self.var == 0, side * (value - self.mean)
         smooth = erfc(-distance / jnp.sqrt(2 * jnp.where(point, 1.0, self.var))) / 2
         return jnp.where(point & ~jnp.isnan(distance), distance >= 0, smooth)
+
+    def point_masses(self) -> tuple[Array, Array]:
+        """Whether this is a point mass, and where it would lie."""
+        return self.var == 0, self.mean
+
+    def bracket(self, level: Array) -> tuple[Array, Array]:
+        return (self.inverse_cdf(level),) * 2
+
+    def moved(self, shift: Array) -> "Normal":
+        return self.replace(mean=self.mean + shift)
 
     def pdf(self, value: Array) -> Array:
         """It is 0 for a point mass."""

@@ -13,11 +13,18 @@ from jaxeb.core.checks import as_count, as_floats, namespace, warn
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data, require_data
+from jaxeb.data.student import NODES, StudentData
 from jaxeb.distributions.base import Distribution, as_key, as_levels, joined
+from jaxeb.distributions.mixture import Mixture
 
 # Of one unit's posterior, that unit's own argument, and an argument that all units share.
 # None stands for the marginal density, which needs no posterior.
 Summary = Callable[[Any, Any, Any], Array] | None
+
+NO_NULL = (
+    "this prior has no null, so there is no false discovery rate; use lfsr() and svalue(), or fit "
+    "eb.point_normal, eb.point_laplace or eb.unimodal"
+)
 
 
 class Posterior(Pytree):
@@ -64,6 +71,14 @@ class Posterior(Pytree):
         """The local false sign rate: the smaller of P(theta <= 0) and P(theta >= 0)."""
         return self._summarise(_lfsr)
 
+    def lfdr(self) -> Array:
+        """The local false discovery rate: the probability of the prior's point mass, or null."""
+        if not isinstance(self.prior, Mixture) or not (
+            is_traced(self) or self.prior.components.point_masses()[0].any()
+        ):
+            raise TypeError(NO_NULL)
+        return self._summarise(_lfdr)
+
     def sample(self, key: Any, draws: int) -> Array:
         """An array of draws by units. `key` is a JAX random key or an integer seed."""
         slots = np.empty(as_count("draws", draws), bool)
@@ -100,6 +115,7 @@ def _map(summary: Summary, common: Any, rows: tuple[Data, Any, Any], shared: Any
         return summary(posterior, argument, shared), posterior.is_nan() & ~prior.is_nan()
 
     entries = max((leaf.size for leaf in jax.tree.leaves(common)), default=1)
+    entries *= NODES if isinstance(rows[0], StudentData) else 1
     values, impossible = map_rows(one_unit, rows, entries)
     return jnp.moveaxis(values, 0, -1), impossible
 
@@ -114,6 +130,10 @@ def _sd(posterior: Any, *_: None) -> Array:
 
 def _lfsr(posterior: Any, *_: None) -> Array:
     return posterior.lfsr()
+
+
+def _lfdr(posterior: Any, *_: None) -> Array:
+    return posterior.lfdr()
 
 
 def _cdf(posterior: Any, value: Array, _: None) -> Array:

@@ -1,17 +1,23 @@
 """A fitted prior together with its data."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxeb.core.checks import is_weighted
+from jaxeb.core.checks import as_level, as_number, is_weighted, namespace, require_concrete
 from jaxeb.core.pytree import Array, Pytree, is_traced
-from jaxeb.data.base import Data
-from jaxeb.data.normal import require_normal
-from jaxeb.distributions.posterior import Posterior
+from jaxeb.core.transforms import on_host
+from jaxeb.data.base import Data, require_data
+from jaxeb.data.normal import is_normal, require_normal
+from jaxeb.distributions.posterior import NO_NULL, Posterior
+from jaxeb.results.decisions import rank_draws, rank_table, running_rates
+from jaxeb.results.dependence import Dependence, dependence_of
 from jaxeb.results.procedure import Procedure, stein_risk
 from jaxeb.results.table import Result
 from jaxeb.solvers.convergence import Convergence
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Fit(Result):
@@ -20,7 +26,7 @@ class Fit(Result):
     prior: Any
     log_likelihood: Array
     convergence: Convergence
-    procedure: Procedure | None
+    procedure: Procedure
 
     def posterior(self, new_data: Data | None = None) -> Posterior:
         """The exact posterior under the fitted prior, for the fitted units or for new ones."""
@@ -40,22 +46,142 @@ class Fit(Result):
         one, and else "weighted".
         """
         require_normal(self.data, "Stein's risk estimate")
-        if self.procedure is None:
-            raise NotImplementedError(
-                f"a {type(self).__name__} cannot be differentiated, so it has no Stein's estimate"
-            )
         own = self.procedure.weighs_by_precision()
         return stein_risk(self, own if loss is None else is_weighted(loss))
 
+    def calibrated(self, new_data: Data | None = None, **terms: Any) -> Posterior:
+        """Each unit's uncertainty, allowing for the prior's being estimated and perhaps wrong.
+
+        It takes the arguments of `posterior`, and answers the same questions.
+        """
+        posterior = self.posterior(new_data, **terms)
+        return posterior.replace(prior=self._calibrated_prior(posterior, new_data is None, terms))
+
+    def interval(
+        self, level: float = 0.95, new_data: Data | None = None, **terms: Any
+    ) -> tuple[Array, Array]:
+        """Lower and upper ends that hold the effects of a share `level` of the units, on average.
+
+        They are quantiles of `calibrated`, stretched if need be to hold the posterior mean.
+        """
+        level = as_level(level)
+        lower, upper = self._effects(self.calibrated(new_data, **terms)).quantile(
+            [(1 - level) / 2, (1 + level) / 2]
+        )
+        estimate = (
+            self.estimate
+            if new_data is None
+            else self._effects(self.posterior(new_data, **terms)).mean
+        )
+        xp = namespace(lower, estimate)
+        return xp.minimum(lower, estimate), xp.maximum(upper, estimate)
+
+    def lfsr(self) -> Array:
+        """The local false sign rate: the calibrated chance that the likelier sign is wrong."""
+        return self._effects(self.calibrated()).lfsr()
+
+    def svalue(self) -> Array:
+        """The expected share of wrong signs among the units whose sign is at least as sure."""
+        return running_rates(self.lfsr())
+
+    def lfdr(self) -> Array:
+        raise TypeError(NO_NULL)
+
+    def qvalue(self) -> Array:
+        """The expected share of nulls among the units that are at least as surely not null."""
+        return running_rates(self.lfdr())
+
+    def ranks(
+        self, level: float = 0.95, top: int | None = None, key: Any = 0, draws: int | None = None
+    ) -> "pd.DataFrame":
+        """Each unit's expected rank and its interval, and the chance that it is among the `top`.
+
+        Rank 1 is the largest effect. The figures come from `draws` of `calibrated`.
+        """
+        require_concrete("ranks", self)
+        return rank_table(
+            rank_draws(self._effects(self.calibrated()), key, draws), level, top, self.data.labels
+        )
+
+    def select(
+        self, fdr: float = 0.1, *, above: Any = None, below: Any = None, top: int | None = None
+    ) -> Array:
+        """A mask of the most units that can be claimed, with a share `fdr` of false claims.
+
+        The claim is that an effect is `above` a value, `below` one, or among the `top` largest.
+        By default it is that the effect is not null or, if the prior has none, has its called sign.
+        """
+        fdr, effects = as_level(fdr, "fdr"), self._effects(self.calibrated())
+        if sum(claim is not None for claim in (above, below, top)) > 1:
+            raise ValueError("give at most one of above, below and top")
+        if above is not None:
+            errors = effects.cdf(as_number("above", above))
+        elif below is not None:
+            below = as_number("below", below)
+            errors = 1 - effects.cdf(below - (abs(below) * 3e-16 + 1e-300))
+        elif top is not None:
+            errors = 1 - self.ranks(top=top)["top_probability"].to_numpy()
+        else:
+            errors = self._error_rates()
+        # A unit without information would be claimed on the others' credit.
+        errors = errors * namespace(errors).where(self.data.missing(), np.nan, 1.0)
+        return running_rates(errors) <= fdr
+
+    def dependence(self) -> Dependence:
+        """A test of whether the effects, about their priors, are related to precision."""
+        require_concrete("dependence", self)
+        return dependence_of(self.data, self.prior, on_host(self.procedure.frequencies()))
+
     def summaries(self) -> dict[str, Array]:
-        return {"posterior_mean": self.estimate, "posterior_sd": self.posterior().sd}
+        (lower, upper), lfsr = self.interval(), self.lfsr()
+        return {
+            "posterior_mean": self.estimate,
+            "posterior_sd": self._effects(self.calibrated()).sd,
+            "posterior_lower": lower,
+            "posterior_upper": upper,
+            "lfsr": lfsr,
+            "svalue": running_rates(lfsr),
+        }
+
+    def _calibration(self) -> Any:
+        require_data(self.data)
+        if "_learnt" in vars(self):
+            return vars(self)["_learnt"]
+        learnt = self.procedure.calibrate(self)
+        if not is_traced(learnt):
+            vars(self)["_learnt"] = learnt
+        return learnt
+
+    def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
+        return self._calibration() if seen else self._calibration().of_new_units(posterior.data)
+
+    def _effects(self, posterior: Any) -> Posterior:
+        return posterior
+
+    def _error_rates(self) -> Array:
+        return self.lfsr()
+
+    def _remedy(self) -> str:
+        if is_normal(self.data):
+            return "use eb.conditional_npmle"
+        return "use eb.conditional_npmle on estimates and standard errors"
 
     def _lines(self) -> dict[str, str]:
         return {
             "prior": repr(self.prior),
             "log-likelihood": f"{float(self.log_likelihood):,.4f}",
             "solver": str(self.convergence),
+            "dependence": self.dependence().describe(self._remedy()),
         }
+
+
+class SmoothFit(Fit):
+    """`bandwidth` is the sd of the prior's normal components."""
+
+    bandwidth: Array
+
+    def _lines(self) -> dict[str, str]:
+        return {"bandwidth": f"{float(self.bandwidth):.4g}"} | super()._lines()
 
 
 class MixtureFit(Pytree):

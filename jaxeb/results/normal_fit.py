@@ -7,6 +7,7 @@ import numpy as np
 from jaxeb.core.checks import namespace
 from jaxeb.core.covariates import Names, column_names, require_same_columns
 from jaxeb.core.pytree import Array, is_traced
+from jaxeb.core.sums import weighted_sum
 from jaxeb.data.base import Data
 from jaxeb.distributions.base import safe_sqrt
 from jaxeb.distributions.posterior import Posterior
@@ -18,12 +19,10 @@ class NormalFit(Fit):
     """The prior has mean `mu + mean_terms @ coef`, and its variance is `components`, which is
     (lam, lam * delta), applied to `base_variance` and the variance terms.
 
-    `estimate_sd` is the posterior sd, widened for the error in the hyperparameters.
     `covariance` is that of (mu, *coef, *components): 0 for what was fixed, and NaN for a component
     on its bound. `base_variance` is NaN if each unit had its own.
     """
 
-    estimate_sd: Array
     mu: Array
     coef: Array
     components: Array
@@ -72,12 +71,29 @@ class NormalFit(Fit):
         mean_terms: Any = None,
     ) -> Posterior:
         """The exact posterior under the fitted prior. New units need the terms that it used."""
-        given = {"variance_terms": variance_terms, "mean_terms": mean_terms}
         if new_data is None:
-            if any(values is not None for values in (*given.values(), base_variance)):
+            if any(values is not None for values in (variance_terms, base_variance, mean_terms)):
                 raise ValueError("terms describe new units, so they need new_data")
             return super().posterior()
         posterior = super().posterior(new_data)
+        terms = self._new_terms(new_data, variance_terms, base_variance, mean_terms)
+        return posterior.replace(prior=self._prior_for(terms))
+
+    def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
+        known = self.procedure.model.terms if seen else self._new_terms(posterior.data, **terms)  # type: ignore[attr-defined]
+        rows, xp = (1.0, *known.mean), namespace(self.covariance)
+        covariance = xp.nan_to_num(self.covariance[: len(rows), : len(rows)])
+        doubt = weighted_sum(rows, [weighted_sum(line, rows) for line in covariance])
+        return self._calibration().replace(prior=posterior.prior, mean_doubt=xp.maximum(doubt, 0.0))
+
+    def _new_terms(
+        self,
+        new_data: Data,
+        variance_terms: Any = None,
+        base_variance: Any = None,
+        mean_terms: Any = None,
+    ) -> Terms:
+        given = {"variance_terms": variance_terms, "mean_terms": mean_terms}
         for argument, values in given.items():
             require_same_columns(argument, self.term_names(argument), column_names(values))
         if base_variance is None:
@@ -94,10 +110,7 @@ class NormalFit(Fit):
                     f"the fit had {len(fitted_values)} column(s) of {argument}, so new units need "
                     f"as many in {argument}=; got {len(columns)}"
                 )
-        return posterior.replace(prior=self._prior_for(terms))
-
-    def summaries(self) -> dict[str, Array]:
-        return {"posterior_mean": self.estimate, "posterior_sd": self.estimate_sd}
+        return terms
 
     def term_names(self, argument: str) -> Names:
         """The columns of "mean_terms" or "variance_terms", if that was a data frame."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import as_columns, as_floats, enforce, namespace, row_labels, warn
+from jaxeb.core.checks import as_columns, as_floats, as_level, enforce, namespace, row_labels, warn
 from jaxeb.core.covariates import as_covariates, column_names, require_same_columns
 from jaxeb.core.derivatives import without_derivatives
 from jaxeb.core.precision import in_float64
@@ -14,6 +14,7 @@ from jaxeb.core.transforms import on_host
 from jaxeb.data.panel import PanelData
 from jaxeb.distributions.joint import Independent, NextRow, UnitMean, UnitVariance, WithNextRow
 from jaxeb.distributions.posterior import Posterior
+from jaxeb.results.dependence import Dependence
 from jaxeb.results.fit import Fit
 from jaxeb.solvers.convergence import gap_tolerance
 from jaxeb.solvers.panel.coefficients import Point, interval_end, walk
@@ -123,8 +124,7 @@ class PanelFit(Fit):
 
         Unless `widen` is False, the critical value is raised as much as `coef_covariance` is.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie strictly between 0 and 1; got {level}")
+        level = as_level(level)
         profile, top = self._at_top()
         covariance, widened = on_host((self.profile_covariance, self.coef_covariance))
         ratios = np.diag(widened if widen else covariance) / np.diag(covariance)
@@ -138,14 +138,29 @@ class PanelFit(Fit):
     def inputs(self) -> dict[str, Array]:
         return self._panel(None).adjusted(on_host(self.coef)).columns()
 
+    def calibrated(self, new_data: Any = None) -> dict[str, Posterior]:  # type: ignore[override]
+        """The uncertainty about each unit's "mean" and "variance". `interval` is for the mean."""
+        return self._calibration().posteriors(self, self._panel(new_data), seen=new_data is None)
+
+    def dependence(self) -> Dependence:
+        panel, prior = self._panel(None).adjusted(on_host(self.coef)), on_host(self.prior)
+        noise = np.asarray(prior["variance"].mean) / np.where(
+            panel.missing(), np.nan, panel.precision
+        )
+        mean, sd = on_host((prior["mean"].mean, prior["mean"].sd))
+        return Dependence.of(panel.mean - mean, noise, sd**2, 1.0, normal=False)
+
     def summaries(self) -> dict[str, Array]:
-        mean, variance = self.posterior().values()
-        return {
-            "posterior_mean": self.estimate,
-            "posterior_sd": mean.sd,
-            "variance_posterior_mean": variance.mean,
-            "variance_posterior_sd": variance.sd,
+        return super().summaries() | {
+            "variance_posterior_mean": self.posterior()["variance"].mean,
+            "variance_posterior_sd": self.calibrated()["variance"].sd,
         }
+
+    def _effects(self, posterior: Any) -> Posterior:
+        return posterior["mean"]
+
+    def _remedy(self) -> str:
+        return "make the log of each unit's total precision a covariate in eb.PanelData"
 
     def _view(self, name: str, new_data: Any) -> Posterior:
         pairs, coef = on_host(self.prior).pairs(), on_host(self.coef)

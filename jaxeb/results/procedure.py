@@ -15,6 +15,12 @@ class Procedure(Pytree):
 
     def feedback(self, fit: Any) -> Array:
         """The slope of each unit's estimate in its own observation, by way of the fitted prior."""
+        raise NotImplementedError(
+            f"a {type(fit).__name__} cannot be differentiated, so it has no Stein's estimate"
+        )
+
+    def calibrate(self, fit: Any) -> Any:
+        """A prior, or the like, under which the fitted units' posteriors have honest tails."""
         raise NotImplementedError
 
     def frequencies(self) -> Array:

@@ -10,6 +10,7 @@ from jaxeb.core.pytree import Array
 from jaxeb.data.base import Data
 from jaxeb.distributions.base import Distribution
 from jaxeb.distributions.posterior import Posterior
+from jaxeb.distributions.robust import Robust
 from jaxeb.results.fit import Fit
 
 
@@ -37,6 +38,12 @@ class TrainedFit(Fit):
                 "covariates=, and pass the new units' covariates here"
             )
         return posterior
+
+    def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
+        calibration = super()._calibrated_prior(posterior, seen, terms)
+        return calibration.replace(
+            **{"prior" if isinstance(calibration, Robust) else "first": posterior.prior}
+        )
 
     def _lines(self) -> dict[str, str]:
         held_out = np.count_nonzero(self.held_out)

@@ -102,6 +102,9 @@ class GridSearch(Pytree):
         real units are evaluated only at those nodes.
         """
         grid, mixture = self.atoms, Mixture.of(self.atoms, self.masses)
+        if units.location is None:
+            exact, mean_log_density = slopes(units, mixture, grid, len(grid))
+            return exact - approximate, jnp.zeros_like(exact), mean_log_density
         size, panels = len(grid), max(1, len(grid) // NODES)
         locations = units.rows.location_at(grid)
         edges, count = first_panels(

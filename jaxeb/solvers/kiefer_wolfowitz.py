@@ -42,7 +42,13 @@ class Passes(NamedTuple):
 
 
 def solve(
-    units: Units, grid: Any, method: str, limits: Limits, sizes: list[int], compress: bool
+    units: Units,
+    grid: Any,
+    method: str,
+    limits: Limits,
+    sizes: list[int],
+    compress: bool,
+    few: Units | None,
 ) -> Search:
     """The finished search, on `grid` or with free atoms if it is None, certified on `units`."""
 
@@ -50,6 +56,11 @@ def solve(
     if dense and grid is not None:
         check_dense_size(method, length(units.weights), length(grid))
         search = _start(units, grid, sizes)
+    elif few is not None:
+        few = with_small_matrix(few, grid)
+        search = _correct(_start(few, grid, sizes), units, few, limits, sizes)
+        if search.progress.excess > limits.tolerance:
+            search = _solve_directly(search, units, grid, limits, sizes)
     elif compress and length(units.weights) > COMPRESS_ABOVE:
         search = _solve_compressed(units, grid, limits, sizes)
     else:

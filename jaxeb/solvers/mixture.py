@@ -35,6 +35,9 @@ class Options(NamedTuple):
         return without_derivatives(inputs, reason)
 
 
+DEFAULTS = Options("auto", 100_000, None)
+
+
 class Problem(Pytree):
     """Units and their grid (None for free atoms), with what turns a mean log density into nats."""
 
@@ -68,13 +71,20 @@ class Solution(NamedTuple):
     convergence: Convergence
 
 
-def maximise(problem: Problem, options: Options, compress: bool = False) -> Solution:
-    """The maximum likelihood mixture. It is NaN if the input is invalid or no round could run."""
+def maximise(
+    problem: Problem, options: Options, compress: bool = False, stand_ins: Units | None = None
+) -> Solution:
+    """The maximum likelihood mixture. It is NaN if the input is invalid or no round could run.
+
+    `compress` makes stand-ins from the units' peaks. Units without peaks may bring their own.
+    """
     limits = Limits(problem.tolerance, options.max_steps)
     sizes = kiefer_wolfowitz.working_set_sizes(problem.units, problem.grid, options.max_atoms)
 
     def solve(units: Units, grid: Any, limits: Limits) -> Any:
-        return kiefer_wolfowitz.solve(units, grid, options.method, limits, sizes, compress)
+        return kiefer_wolfowitz.solve(
+            units, grid, options.method, limits, sizes, compress, stand_ins
+        )
 
     search = one_at_a_time(solve, problem.units, problem.grid, limits)
     return _report(problem.replace(units=None, grid=None), search, limits, sizes[-1])

@@ -12,13 +12,22 @@ import jax
 import jax.numpy as jnp
 
 from jaxeb.core.blocks import add_up_blocks, first_true, map_blocks
+from jaxeb.core.checks import namespace
+from jaxeb.core.derivatives import held
 from jaxeb.core.fast_exp import capped_exp
 from jaxeb.core.pytree import Array
+from jaxeb.core.transforms import Room, on_host
 from jaxeb.solvers.convergence import gap_tolerance
 from jaxeb.solvers.implicit import Conditions, minimum, solution
 from jaxeb.solvers.units import LOWEST_LOG, log_kernels
 
 TRACED_SUPPORT = 256
+
+
+def room_for(masses: Array, max_atoms: int | None) -> Room:
+    masses = on_host(held(masses))
+    most = min(len(masses), max(TRACED_SUPPORT, 2 * (max_atoms or 0)))
+    return Room.of(namespace(masses).count_nonzero(masses), most)
 
 
 def support(masses: Array, size: int) -> tuple[Array, Array]:

@@ -49,9 +49,7 @@ class Outcome(NamedTuple):
     history: dict[str, Array]
 
 
-def minimise(
-    loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng: np.random.Generator
-) -> Outcome:
+def minimise(loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng: Any) -> Outcome:
     from tqdm.auto import tqdm
 
     optimizer = plan.optimizer or _default_optimizer(held_out is None and not plan.batch_size)

@@ -1,4 +1,4 @@
-"""The NPMLE and a matrix's mixing weights, rebuilt from their supports as smooth functions."""
+"""The NPMLE, rebuilt from its support as a smooth function."""
 
 import functools
 from typing import Any
@@ -6,22 +6,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxeb.core.checks import namespace
-from jaxeb.core.derivatives import held
 from jaxeb.core.pytree import Array, Static
-from jaxeb.core.transforms import Room, on_host
+from jaxeb.core.transforms import Room
 from jaxeb.data.base import Data
 from jaxeb.distributions.discrete import Discrete
+from jaxeb.estimators.nonparametric.calibration import Smoothing
 from jaxeb.estimators.nonparametric.grid import spanning_grid
-from jaxeb.results.fit import Fit, MixtureFit
-from jaxeb.results.procedure import Procedure
+from jaxeb.results.fit import Fit
 from jaxeb.solvers import implicit
 from jaxeb.solvers.mixture_conditions import (
-    TRACED_SUPPORT,
-    OnColumns,
     OnFreeAtoms,
     OnGrid,
-    OnLogColumns,
+    room_for,
     support,
 )
 
@@ -29,10 +25,9 @@ from jaxeb.solvers.mixture_conditions import (
 SLACK_WITH_KINKS = 1e-10
 
 
-class NpmleProcedure(Procedure):
+class NpmleProcedure(Smoothing):
     """`points` is a user's grid, and `count` the size of one that spans the data."""
 
-    weights: Array
     points: Array
     count: Static
     max_atoms: Static
@@ -42,36 +37,14 @@ class NpmleProcedure(Procedure):
             return self.points
         return spanning_grid(data, self.weights, self.count.value)
 
-    def frequencies(self) -> Array:
-        return self.weights
-
     def feedback(self, fit: Fit) -> Array:
         room = room_for(fit.prior.weights, self.max_atoms.value)
         return room.run(_feedback, fit.data, self, fit.prior)
 
 
-def room_for(masses: Array, max_atoms: int | None) -> Room:
-    masses = on_host(held(masses))
-    most = min(len(masses), max(TRACED_SUPPORT, 2 * (max_atoms or 0)))
-    return Room.of(namespace(masses).count_nonzero(masses), most)
-
-
 def rebuild_npmle(inputs: tuple[Data, NpmleProcedure, Room], fit: Fit) -> dict[str, Any]:
     data, procedure, room = inputs
     return room.run(_npmle_fields, data, procedure, fit.prior)
-
-
-def rebuild_mixture(inputs: tuple[Array, Array, Static, Room], fit: MixtureFit) -> dict[str, Any]:
-    matrix, weights, log, room = inputs
-
-    def fields(size: int, matrix: Array, weights: Array, solved: Array) -> dict[str, Any]:
-        index, masses = support(solved, size)
-        conditions = (OnLogColumns if log.value else OnColumns)(matrix[:, index], weights, masses)
-        point, log_likelihood = conditions.follow()
-        masses = jnp.zeros_like(solved).at[index].add(conditions.masses_at(point))
-        return {"weights": masses, "log_likelihood": log_likelihood}
-
-    return room.run(fields, matrix, weights, fit.weights)
 
 
 def _follow(

@@ -12,8 +12,11 @@ from jaxeb.core.checks import as_count, as_floats, enforce
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
 from jaxeb.data.base import Data
+from jaxeb.distributions.cells import MAX_CELLS, Cells
+from jaxeb.estimators.nonparametric.few_rows import counted_rows
 
 MAX_GRID = 1_000_000
+REACH, SPACING = 2.0, 0.5  # of a default grid, in standard errors
 
 
 def checked_grid(grid: Any, data: Data) -> Any:
@@ -46,14 +49,17 @@ def spanning_grid(data: Data, weights: Array, count: int) -> Array:
 
 
 @in_float64
-def concrete_grid(data: Data, grid: Any, weights: Array) -> Array:
-    """The points that `grid` stands for."""
-    grid = checked_grid(grid, data)
-    if grid is None:
-        raise ValueError("grid must be the points, or a number of them; got None")
-    size = bucket(len(data))
-    return (
-        spanning_grid(pad(data, size), pad(weights, size, 0.0), grid)
-        if isinstance(grid, int)
-        else grid
-    )
+def concrete_grid(data: Data, grid: Any, weights: Array, fewest: int) -> Array:
+    """The points that `grid` stands for. None is about `fewest` or more that resolve the units."""
+    grid, size = checked_grid(grid, data), bucket(len(data))
+    if isinstance(grid, int):
+        return spanning_grid(pad(data, size), pad(weights, size, 0.0), grid)
+    if grid is not None:
+        return grid
+    cells = Cells.of(counted_rows(data, weights)[0], REACH, SPACING, fewest, MAX_CELLS)
+    if cells is None:
+        raise ValueError(
+            f"the units are so precise, next to their spread, that {MAX_CELLS:,} points cannot "
+            "resolve them; pass a grid, or use eb.npmle"
+        )
+    return cells.atoms

@@ -14,10 +14,11 @@ from jaxeb.core.checks import as_floats, as_weights, enforce, row_labels
 from jaxeb.core.derivatives import held, with_derivatives
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Static, is_traced
-from jaxeb.estimators.nonparametric.derivatives import rebuild_mixture, room_for
+from jaxeb.core.transforms import Room
 from jaxeb.results.fit import MixtureFit
 from jaxeb.solvers.matrix import Stored
 from jaxeb.solvers.mixture import Options, Problem, maximise
+from jaxeb.solvers.mixture_conditions import OnColumns, OnLogColumns, room_for, support
 
 SMALLEST_LIKELIHOOD = 1e-300
 
@@ -50,7 +51,7 @@ def solve_mixture(
     inputs = options.guarded((matrix, weights))
     fit = _fit(*held(inputs), bool(log), options)
     room = room_for(fit.weights, options.max_atoms)
-    return with_derivatives(fit, rebuild_mixture, (*inputs, Static(bool(log)), room))
+    return with_derivatives(fit, _rebuild, (*inputs, Static(bool(log)), room))
 
 
 def _fit(matrix: Array, weights: Array, log: bool, options: Options) -> MixtureFit:
@@ -63,6 +64,19 @@ def _fit(matrix: Array, weights: Array, log: bool, options: Options) -> MixtureF
     if not is_traced(convergence):
         convergence.announce()
     return MixtureFit(masses, log_likelihood, convergence)
+
+
+def _rebuild(inputs: tuple[Array, Array, Static, Room], fit: MixtureFit) -> dict[str, Any]:
+    matrix, weights, log, room = inputs
+
+    def fields(size: int, matrix: Array, weights: Array, solved: Array) -> dict[str, Any]:
+        index, masses = support(solved, size)
+        conditions = (OnLogColumns if log.value else OnColumns)(matrix[:, index], weights, masses)
+        point, log_likelihood = conditions.follow()
+        masses = jnp.zeros_like(solved).at[index].add(conditions.masses_at(point))
+        return {"weights": masses, "log_likelihood": log_likelihood}
+
+    return room.run(fields, matrix, weights, fit.weights)
 
 
 def _rules(matrix: Array, weights: Array, log: bool) -> dict[str, Array]:

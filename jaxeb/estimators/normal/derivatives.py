@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxeb.core.derivatives import HOLD_FIXED
 from jaxeb.core.pytree import Array, Static
 from jaxeb.data.normal import NormalData
+from jaxeb.distributions.robust import Robust
 from jaxeb.estimators.normal.fitting import Model, objective_of, report
 from jaxeb.estimators.normal.objectives import Moments
 from jaxeb.estimators.normal.standard_form import standardise
@@ -29,6 +30,9 @@ class NormalProcedure(Procedure):
 
     def weighs_by_precision(self) -> Array:
         return self.model.weighted
+
+    def calibrate(self, fit: NormalFit) -> Robust:
+        return Robust.of(fit.data, fit.prior, 1.0)
 
     def feedback(self, fit: NormalFit) -> Array:
         if self.model.truth is not None:

@@ -123,7 +123,7 @@ def _fit(
     model = model if truth is None else without_derivatives(model, NO_ORACLE)
     fit, collinear = fit_model(kind, held(model))
     names = {"variance_terms": column_names(given[0]), "mean_terms": column_names(given[2])}
-    per_unit = {name: getattr(fit, name) for name in ("estimate", "estimate_sd", "prior")}
+    per_unit = {name: getattr(fit, name) for name in ("estimate", "prior")}
     fit = fit.replace(**head(per_unit, len(data)))
     if not is_traced(fit.convergence) and not np.asarray(fit.convergence.converged):
         _explain_failure(fit.replace(data=data), np.asarray(collinear), names, free_mu=mu is None)

@@ -15,12 +15,11 @@ from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
 from jaxeb.core.transforms import one_at_a_time
 from jaxeb.data.normal import NormalData
-from jaxeb.distributions.base import safe_sqrt
 from jaxeb.distributions.terms import Terms
 from jaxeb.estimators.normal import criteria
 from jaxeb.estimators.normal.objectives import Moments, RealisedLoss, RiskEstimate
 from jaxeb.estimators.normal.standard_form import StandardForm, collinear_variance, standardise
-from jaxeb.estimators.normal.uncertainty import added_variance, covariances
+from jaxeb.estimators.normal.uncertainty import covariances
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.solvers.convergence import Convergence, Status
 from jaxeb.solvers.variance.descent import Minimum
@@ -112,16 +111,13 @@ def report(
         ratios = components[1:] / jnp.where(components[0] == 0, 1.0, components[0])
         delta = jnp.where((components[0] == 0) & (ratios > 0), jnp.inf, ratios)
     prior = terms.prior(mean[0], mean[1:], components)
-    posterior = prior.condition(data)
-    estimate = posterior.mean * jnp.where(valid, 1.0, jnp.nan)
+    estimate = prior.condition(data).mean * jnp.where(valid, 1.0, jnp.nan)
     if model.truth is None:
         risk = criteria.risk_estimate(data, prior, model.weighted)
     else:
         risk = criteria.mean_square(data, estimate - model.truth, model.weighted)
 
-    in_mean, in_all, in_variance = covariances(objective, best.coef, found.components)
-    added = added_variance(objective, found.components, in_mean, in_all, ~data.missing())
-    added = form.scale**2 * added if model.truth is None else 0.0
+    in_mean, in_variance = covariances(objective, best.coef, found.components)
     covariance = block_diag(
         form.to_mean.T @ in_mean @ form.to_mean,
         form.to_components.T @ in_variance @ form.to_components,
@@ -136,7 +132,6 @@ def report(
     return NormalFit.unchecked(
         data=None,
         estimate=estimate,
-        estimate_sd=safe_sqrt(posterior.var + added) + 0 * estimate,
         prior=prior,
         log_likelihood=criteria.log_likelihood(data, prior),
         convergence=Convergence(converged, found.gap, found.steps, status),

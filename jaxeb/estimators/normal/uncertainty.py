@@ -1,10 +1,10 @@
-"""The uncertainty that estimating the hyperparameters adds, were the normal model true."""
+"""The uncertainty about the hyperparameters, were the normal model true."""
 
 import jax
 import jax.numpy as jnp
 
 from jaxeb.core.pytree import Array
-from jaxeb.core.sums import MANY_TERMS, Requests, Rows, sums, weighted_sum
+from jaxeb.core.sums import Requests, sums
 from jaxeb.estimators.normal.objectives import RiskEstimate
 from jaxeb.solvers.small import bounded_step, invert
 from jaxeb.solvers.variance.conditions import NormalEquations, components_of
@@ -12,8 +12,7 @@ from jaxeb.solvers.variance.profile import Objective, restriction
 
 
 def covariances(objective: Objective, coef: Array, components: Array) -> tuple[Array, ...]:
-    """Sandwich covariances: of `coef`, of the components, and of those that are not 0 given that
-    the others are.
+    """Sandwich covariances of `coef`, and of the components that are not 0, given the others.
 
     Every estimator sets weighted sums of e and of e² - V to zero, whose terms have variances V and
     2V². For the likelihood the sandwich is the inverse of the Fisher information.
@@ -41,19 +40,7 @@ def covariances(objective: Objective, coef: Array, components: Array) -> tuple[A
         bread = meat = bread - curvature(objective, components)
     free = (components != 0) & (components != 0)[:, None]
     given_zeros = _sandwich(jnp.where(free, bread, jnp.eye(len(components))), meat * free)
-    return _sandwich(mean_bread, mean_meat), _sandwich(bread, meat), given_zeros
-
-
-def added_variance(
-    units: Objective, components: Array, in_mean: Array, in_variance: Array, counted: Array
-) -> Array:
-    """What to add to each posterior variance to estimate the mean squared error of the posterior
-    mean: g2 + 2 g3 of Prasad and Rao (1990)."""
-    variance = units.noise + units.spread(components)
-    shrunk = jnp.where(counted, units.noise / variance, 1.0)
-    # A share of shrinkage is between 0 and 1, which limits what its error can cost.
-    of_share = jnp.minimum(_quadratic(in_variance, units.variance_terms) / variance, variance)
-    return shrunk**2 * (_quadratic(in_mean, units.mean_terms) + 2 * counted * of_share)
+    return _sandwich(mean_bread, mean_meat), given_zeros
 
 
 def _regressed(objective: Objective, coef: Array, components: Array) -> Array:
@@ -75,12 +62,6 @@ def _regressed(objective: Objective, coef: Array, components: Array) -> Array:
     metric, gradient = sums(regression, objective)
     found = bounded_step(*jax.lax.stop_gradient((metric, gradient)), jnp.zeros(len(components)))
     return components_of(NormalEquations(metric, gradient), found)
-
-
-def _quadratic(matrix: Array, rows: Rows) -> Array:
-    if isinstance(rows, jax.Array) and len(rows) > MANY_TERMS:
-        return (matrix @ rows * rows).sum(axis=0)
-    return sum(row * weighted_sum(matrix[index], rows) for index, row in enumerate(rows))
 
 
 def _sandwich(bread: Array, meat: Array) -> Array:

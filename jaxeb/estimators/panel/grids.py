@@ -113,14 +113,6 @@ def default_means(
     return _spread(stretches, count)
 
 
-def resolving_points(
-    values: Array, errors: Array, lowest: float, highest: float, fewest: int, spacing: float
-) -> Array:
-    """Points within reach of the values, at most `spacing` standard errors apart."""
-    stretches = _stretches(values, errors, lowest, highest)
-    return _spread(stretches, max(fewest, 8 * math.ceil(stretches[2][-1] / spacing / 8)))
-
-
 def _checked_axis(name: str, points: Any, lowest: float) -> Any:
     if points is None:
         return None
@@ -139,9 +131,7 @@ def _log_gamma(values: np.ndarray) -> np.ndarray:
     return np.array([math.lgamma(value) for value in distinct])[position]
 
 
-def _stretches(
-    values: Array, errors: Array, lowest: float = -np.inf, highest: float = np.inf
-) -> tuple[Array, ...]:
+def _stretches(values: Array, errors: Array, lowest: float = -np.inf) -> tuple[Array, ...]:
     """The part of the line nearest to each value and within its reach: where it ends, its standard
     error, and the running length of these parts in standard errors."""
     xp = namespace(values, errors)
@@ -149,7 +139,7 @@ def _stretches(
     values, errors = values[order], errors[order]
     middles = (values[1:] + values[:-1]) / 2
     low = xp.maximum(values - REACH * errors, xp.append(lowest, middles))
-    high = xp.minimum(values + REACH * errors, xp.append(middles, highest))
+    high = xp.minimum(values + REACH * errors, xp.append(middles, np.inf))
     return high, errors, xp.cumsum((high - low) / errors)
 
 

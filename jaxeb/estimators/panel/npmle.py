@@ -14,11 +14,12 @@ from jaxeb.core.transforms import choose, loop, on_host, one_at_a_time
 from jaxeb.data.panel import PanelData
 from jaxeb.distributions.joint import Independent, Joint
 from jaxeb.estimators.panel import grids
+from jaxeb.estimators.panel.calibration import PanelProcedure
 from jaxeb.estimators.panel.derivatives import rebuild
 from jaxeb.estimators.panel.pilot import (
     check_covariates,
 )
-from jaxeb.estimators.panel.plan import PanelProcedure, Plan
+from jaxeb.estimators.panel.plan import Plan
 from jaxeb.estimators.panel.review import require_panel, review_panel
 from jaxeb.estimators.panel.uncertainty import coefficient_covariance
 from jaxeb.results.panel_fit import PanelFit

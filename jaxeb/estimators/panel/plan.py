@@ -9,7 +9,6 @@ from jaxeb.core.pytree import Array, Pytree, Static
 from jaxeb.data.panel import PanelData
 from jaxeb.estimators.panel import grids
 from jaxeb.estimators.panel.pilot import covariate_centre, random_effects, typical_variance
-from jaxeb.results.procedure import Procedure
 
 OFFSET_STEP = 0.25  # standard errors of the pilot
 
@@ -67,9 +66,3 @@ class Plan(Pytree):
         adjusted = panel.adjusted(pilot.coef_at(offset), pilot.centre)
         count = count or self.counts.value[0]
         return grids.default_means(adjusted, pilot.variances, count, self.independent.value)
-
-
-class PanelProcedure(Procedure):
-    """The `offset` from the pilot at which the default means were chosen."""
-
-    offset: Array

@@ -15,17 +15,19 @@ from jaxeb.estimators.nonparametric.grid import concrete_grid
 from jaxeb.estimators.trained.train import train
 from jaxeb.results.trained_fit import TrainedFit
 
+FEWEST_POINTS = 100
 ROUNDED_TIP = 1e-4  # of the penalty's cone, which has no slope at 0
 
 
 def log_spline(
-    data: Data, grid: Any = 100, df: int = 5, penalty: float = 1.0, weights: Any = None
+    data: Data, grid: Any = None, df: int = 5, penalty: float = 1.0, weights: Any = None
 ) -> TrainedFit:
     """Fit a smooth prior on a grid, for any family.
 
     Args:
         data: The observations.
-        grid: The points, or a number of them to space equally over the raw estimates.
+        grid: The points, or a number of them to space equally over the raw estimates. The default
+            follows the units' precision, and the spline is then in the order of its points.
         df: The spline's degrees of freedom.
         penalty: The nats charged for each unit of the coefficients' length.
         weights: How many units each row stands for.
@@ -35,10 +37,13 @@ def log_spline(
     df, penalty = as_count("df", df), as_number("penalty", penalty)
     if penalty < 0:
         raise ValueError(f"penalty must be at least 0; got {penalty}")
-    points = np.unique(concrete_grid(data, grid, as_weights(weights, len(data), data.labels)))
+    points = np.unique(
+        concrete_grid(data, grid, as_weights(weights, len(data), data.labels), FEWEST_POINTS)
+    )
     if len(points) <= df:
         raise ValueError(f"df={df} needs a grid of over {df} distinct points; got {len(points)}")
-    model, cost = Partial(_prior, points, _natural_basis(points, df)), Partial(_length, penalty)
+    places = np.arange(len(points)) if grid is None else points
+    model, cost = Partial(_prior, points, _natural_basis(places, df)), Partial(_length, penalty)
     return train(model, np.zeros(df) + 0.1, data, penalty=cost, weights=weights)
 
 

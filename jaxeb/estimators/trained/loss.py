@@ -1,11 +1,12 @@
 """The loss of a user's model on some rows of the data, in nats."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxeb.core.blocks import map_rows
+from jaxeb.core.blocks import fine_bucket, map_rows, pad
 from jaxeb.core.pytree import Array, Pytree, take
 from jaxeb.data.base import Data
 from jaxeb.distributions.base import joined
@@ -22,6 +23,12 @@ class Rows(Pytree):
     risk_weights: Array
     positions: Array
 
+    @classmethod
+    def of(
+        cls, data: Data, weights: Array, covariates: Any = None, risk_weights: Array = None
+    ) -> Self:
+        return cls(data, covariates, weights, risk_weights, np.arange(len(data)))
+
 
 class ModelLoss(Pytree):
     """`model` and `penalty` are `jax.tree_util.Partial`s. Past `size`, the rows are padding."""
@@ -31,6 +38,14 @@ class ModelLoss(Pytree):
     rows: Rows
     size: Array
     weight: Array
+
+    @classmethod
+    def of(cls, model: Any, penalty: Any, rows: Rows) -> Self:
+        size = len(rows.weights)
+        padded = pad(rows, fine_bucket(size)).replace(
+            weights=pad(rows.weights, fine_bucket(size), 0.0)
+        )
+        return jax.device_put(cls(model, penalty, padded, np.int64(size), rows.weights.sum()))
 
     def __call__(self, params: Any) -> Array:
         return self._total(params, self.rows)

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxeb.core.blocks import fine_bucket, pad
 from jaxeb.core.checks import (
     as_count,
     as_number,
@@ -21,11 +20,12 @@ from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, distinct, require_data
-from jaxeb.data.panel import PanelData
-from jaxeb.distributions.base import Distribution, as_key
+from jaxeb.data.panel import refuse_panel
+from jaxeb.distributions.base import Distribution, numpy_generator
 from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.estimators.review import review_units
+from jaxeb.estimators.trained.calibration import Training
 from jaxeb.estimators.trained.loss import ModelLoss, Rows
 from jaxeb.results.trained_fit import TrainedFit, prior_of
 from jaxeb.solvers.curvature import count_parameters
@@ -76,8 +76,7 @@ def train(
         progress: Whether to show a bar. The default does so in a terminal or a notebook.
     """
     require_data(data)
-    if isinstance(data, PanelData):
-        raise TypeError("a panel has a mean and a variance for each unit: use eb.panel_npmle")
+    refuse_panel(data, "eb.panel_npmle")
     require_concrete("train", params, data, covariates, weights)
     if objective not in ("likelihood", "mgs"):
         raise ValueError(f"objective must be 'likelihood' or 'mgs'; got {objective!r}")
@@ -94,15 +93,17 @@ def train(
     weights = weights * ~on_host(data.missing())
     features = as_features(covariates, data.missing(), data.labels)
     risk_weights = _risk_weights(data, weights, is_weighted(loss)) if objective == "mgs" else None
-    rows = Rows(on_host(data), features, weights, risk_weights, np.arange(len(data)))
-    fit = _fit(_as_pytree(model), _as_pytree(penalty), params, rows, holdout, plan, as_key(key))
+    rows = Rows.of(on_host(data), weights, features, risk_weights)
+    fit = _fit(
+        _as_pytree(model), _as_pytree(penalty), params, rows, holdout, plan, numpy_generator(key)
+    )
     fit.convergence.announce()
     return fit.replace(data=data, _model=model, _names=column_names(covariates))
 
 
 @in_float64
 def _fit(
-    model: Any, penalty: Any, params: Any, rows: Rows, holdout: Any, plan: Schedule, key: Array
+    model: Any, penalty: Any, params: Any, rows: Rows, holdout: Any, plan: Schedule, rng: Any
 ) -> TrainedFit:
     params = jax.tree.map(lambda leaf: np.array(leaf, dtype=float), params)
     shared = _check_start(model, penalty, params, rows)
@@ -110,7 +111,6 @@ def _fit(
     if holdout is None:
         flexible = not shared and size > MANY_PARAMETERS and len(used) < FEW_UNITS * size
         holdout = HELD_OUT_SHARE * flexible
-    rng = np.random.default_rng(np.asarray(jax.random.bits(key, (2,))))
     kept_back = np.zeros(len(rows.weights), bool)
     kept_back[rng.permutation(used)[: int(np.ceil(holdout * len(used)))]] = True
     training = take(rows, used[~kept_back[used]])
@@ -118,9 +118,9 @@ def _fit(
         raise ValueError(f"holdout={holdout} leaves none of the {len(used)} units to train on")
     if shared and rows.data.whole and plan.batch_size is None:
         training = _merged(training)
-    held_out = _loss(model, None, take(rows, kept_back)) if holdout else None
+    held_out = ModelLoss.of(model, None, take(rows, kept_back)) if holdout else None
     params, convergence, history = minimise(
-        _loss(model, penalty, training), held_out, params, plan, rng
+        ModelLoss.of(model, penalty, training), held_out, params, plan, rng
     )
     posterior = Posterior(prior_of(model, params, rows.covariates), rows.data)
     marginals = np.where(rows.weights > 0, posterior.log_marginal(), 0.0)
@@ -130,7 +130,7 @@ def _fit(
         prior=posterior.prior,
         log_likelihood=rows.weights @ marginals,
         convergence=convergence,
-        procedure=None,
+        procedure=Training(rows.weights),
         params=params,
         history=history,
         held_out=kept_back,
@@ -163,13 +163,6 @@ def _merged(rows: Rows) -> Rows:
     """One row for each distinct observation."""
     first, group = distinct(rows.data)
     return take(rows, first).replace(weights=np.bincount(group, rows.weights))
-
-
-def _loss(model: Any, penalty: Any, rows: Rows) -> ModelLoss:
-    size = len(rows.weights)
-    room = fine_bucket(size)
-    padded = pad(rows, room).replace(weights=pad(rows.weights, room, 0.0))
-    return jax.device_put(ModelLoss(model, penalty, padded, np.int64(size), rows.weights.sum()))
 
 
 def _as_pytree(function: Any) -> Any:

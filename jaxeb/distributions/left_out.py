@@ -1,0 +1,165 @@
+"""Smoothed priors as a unit should meet them: without its own vote, and with room for surprise.
+
+A lone unit is its own atom of the NPMLE, which would make it sure of itself. So its `share` of the
+weights is taken off. The last component is wide, and serves whatever the others leave out.
+"""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.blocks import bucket, pad
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, take
+from jaxeb.core.transforms import on_host
+from jaxeb.data.base import Data
+from jaxeb.data.normal import NormalData
+from jaxeb.distributions.base import Distribution, log_kernels_of, reweighted
+from jaxeb.distributions.cells import Cells
+from jaxeb.distributions.discrete import Discrete
+from jaxeb.distributions.mixture import Mixture
+
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
+
+
+class LeftOut(Distribution):
+    weights: Array
+    share: Array
+    components: Any
+
+    def of_new_units(self, data: Data) -> "LeftOut":
+        return self.replace(share=0 * self.share)
+
+    def split(self) -> tuple[Self, None]:
+        return self, None
+
+    def is_nan(self) -> Array:
+        return jnp.isnan(self.weights.sum())
+
+    def _others(self, logs: Array) -> Array:
+        """The weights that the other units give, from this one's log-likelihoods."""
+        own = reweighted(jnp.asarray(self.weights).at[-1].set(0.0), logs)[0]
+        own = jnp.where(own.sum() > 0, own / own.sum(), 0.0)
+        return jnp.maximum(self.weights - self.share * own, 0.0)
+
+
+class SmoothNormals(LeftOut):
+    """For normal data."""
+
+    def condition(self, unit: Data) -> Any:
+        weights = self._others(self.components.log_marginal(unit))
+        return Mixture.unchecked(weights=weights, components=self.components).condition(unit)
+
+
+class SmoothPeaks(SmoothNormals):
+    """For any family whose units are precise enough to be normal on the axis of their peaks."""
+
+    def on_cells(self, cells: Cells | None) -> LeftOut:
+        """The same prior for less precise units, if there are cells that resolve them."""
+        if cells is None:
+            return self
+        table, size = (
+            cells.kernels(self.components.mean, self.components.var),
+            bucket(len(cells.atoms)),
+        )
+        table[-1] = np.diff(cells.edges) / np.ptp(cells.edges)
+        grid = (
+            pad(table.T, size, 0.0).T,
+            pad(cells.atoms, size),
+            *pad((cells.bounds, cells.edges), size + 1),
+        )
+        return SmoothCells(self.weights, self.share, self.components, *grid)
+
+    def condition(self, unit: Data) -> Any:
+        location, width = unit.harmless().peak()
+        estimate = jnp.where(unit.missing(), jnp.nan, location)
+        return OnAxis(super().condition(NormalData.unchecked(estimate=estimate, se=width)), unit)
+
+
+class SmoothCells(LeftOut):
+    """For any family. Each row of `table` spreads one component over the cells between `edges`."""
+
+    table: Array
+    atoms: Array
+    edges: Array
+    axis_edges: Array
+
+    @in_float64
+    def of_new_units(self, data: Data) -> LeftOut:
+        """New units may lie beyond the cells, or need finer ones."""
+        prior, data = on_host((SmoothPeaks(self.weights, 0.0, self.components), data))
+        rows = take(data, ~data.missing())
+        if not len(rows):
+            return self
+        cells = Cells.resolving(rows)
+        return prior.on_cells(
+            cells and Cells.between(np.append(self.axis_edges, cells.edges), type(data))
+        )
+
+    def condition(self, unit: Data) -> Any:
+        likelihoods = reweighted(1.0, log_kernels_of(unit, self.atoms))[0]
+        joint = self._others(jnp.log(self.table @ likelihoods)) @ self.table * likelihoods
+        joint *= jnp.where(unit.valid(), 1.0, jnp.nan) / joint.sum()
+        return Histogram.unchecked(atoms=self.atoms, weights=joint, edges=self.edges)
+
+
+class Histogram(Discrete):
+    """Each weight is spread evenly between two `edges`. Equal edges make a point mass."""
+
+    edges: Array
+
+    def cdf(self, value: Any) -> Array:
+        lengths, passed = jnp.diff(self.edges), jnp.asarray(value)[..., None] - self.edges[:-1]
+        shares = jnp.clip(passed / jnp.where(lengths > 0, lengths, 1.0), 0.0, 1.0)
+        return self._probability(jnp.where(lengths > 0, shares, passed >= 0))
+
+    def quantile(self, level: Any) -> Array:
+        below = jnp.append(0.0, jnp.cumsum(self.weights))
+        return jnp.interp(level * below[-1], below, self.edges) + 0 * below[-1]
+
+    def lfsr(self) -> Array:
+        at_zero = self._probability((self.edges[:-1] == 0) & (self.edges[1:] == 0))
+        return jnp.minimum(self.cdf(0.0), 1 - self.cdf(0.0) + at_zero)
+
+
+class OnAxis(Distribution):
+    """`family.theta_at` of a mixture of normals, which is clipped to the family's support."""
+
+    mixture: Mixture
+    family: Data
+
+    @property
+    def mean(self) -> Array:
+        return self._nodes().mean
+
+    @property
+    def sd(self) -> Array:
+        return self._nodes().sd
+
+    def cdf(self, value: Array) -> Array:
+        low, high = self.family.support
+        inside = self.mixture.cdf(self.family.location_at(jnp.clip(value, low, high)))
+        return jnp.where(value < low, 0.0, jnp.where(value >= high, 1.0, inside))
+
+    def quantile(self, level: Array) -> Array:
+        return self._theta(self.mixture.quantile(level))
+
+    def lfsr(self) -> Array:
+        below = self.cdf(jnp.zeros(()))
+        return below if self.family.support[0] >= 0 else jnp.minimum(below, 1 - below)
+
+    def sample(self, key: Array, draws: int) -> Array:
+        return self._theta(self.mixture.sample(key, draws))
+
+    def is_nan(self) -> Array:
+        return self.mixture.is_nan()
+
+    def _theta(self, location: Array) -> Array:
+        return self.family.theta_at(jnp.clip(location, *self.family.axis_ends()))
+
+    def _nodes(self) -> Discrete:
+        parts = self.mixture.components
+        atoms = self._theta(parts.mean[:, None] + parts.sd[:, None] * _NODES)
+        weights = jnp.outer(self.mixture.weights, _WEIGHTS / _WEIGHTS.sum())
+        return Discrete.unchecked(atoms=atoms.ravel(), weights=weights.ravel())

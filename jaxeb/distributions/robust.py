@@ -1,0 +1,163 @@
+"""The error of a linear shrinkage estimate, at its worst over all priors with given moments.
+
+This is the construction of Armstrong, Kolesár and Plagborg-Møller (2022). The error is normal noise
+plus a bias, of which only the variance and the kurtosis across units are known.
+"""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import erfc, log_ndtr, ndtr, ndtri
+
+from jaxeb.core.blocks import pad, padded_size
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array
+from jaxeb.data.normal import NormalData
+from jaxeb.distributions.base import Distribution, safe_sqrt
+from jaxeb.distributions.normal import Normal
+
+# The table's columns are distances in sds of the error. Its rows are angles, whose sine and cosine
+# are the sds of the bias and of the noise.
+DISTANCES = np.append(np.linspace(0, 4, 81)[:-1], np.geomspace(4, 4000, 112))
+ANGLES = np.linspace(0, np.pi / 2, 49)
+TRIALS = np.linspace(-4, 6, 41)  # of the worst bias, in sds of the noise beyond the distance
+
+
+class Symmetric(Distribution):
+    """`scores` are the normal scores of the cdf at `DISTANCES` above the mean."""
+
+    mean: Array
+    sd: Array
+    scores: Array
+
+    def cdf(self, value: Array) -> Array:
+        distance = (value - self.mean) / self.sd
+        return ndtr(jnp.sign(distance) * jnp.interp(abs(distance), DISTANCES, self.scores))
+
+    def quantile(self, level: Array) -> Array:
+        score = ndtri(level)
+        distance = jnp.interp(abs(score), self.scores, DISTANCES, right=jnp.inf)
+        return self.mean + jnp.sign(score) * self.sd * distance
+
+    def lfsr(self) -> Array:
+        return ndtr(-jnp.interp(abs(self.mean) / self.sd, DISTANCES, self.scores))
+
+    def sample(self, key: Array, draws: int) -> Array:
+        return self.quantile(jax.random.uniform(key, (draws,), minval=1e-12, maxval=1 - 1e-12))
+
+    def is_nan(self) -> Array:
+        return jnp.isnan(self.mean + self.sd)
+
+
+class Robust(Distribution):
+    """Shrinkage by `prior`, whose variance falls short of the effects' by `excess`.
+
+    `mean_doubt` and `variance_doubt` are the sampling variances of its mean and of its variance.
+    """
+
+    prior: Normal
+    mean_doubt: Array
+    excess: Array
+    variance_doubt: Array
+    table: Array
+
+    @staticmethod
+    @in_float64
+    def of(data: NormalData, prior: Normal, counts: Array) -> "Robust":
+        """The moments come from the units' residuals, of which each counts `counts` times."""
+        size = padded_size(len(data), data, prior, counts)
+        rows = jax.tree.map(
+            lambda a: pad(a, size, np.nan) if np.ndim(a) else a, (data, prior, counts)
+        )
+        return Robust._of(*rows).replace(prior=prior)
+
+    @staticmethod
+    @jax.jit
+    def _of(data: NormalData, prior: Normal, counts: Array) -> "Robust":
+        residuals, noise, spread, counts = _known(data, prior, counts)
+        weights = counts / (noise + spread)
+        weights /= weights.sum()
+        fitted = weights @ spread
+        found = weights @ (residuals**2 - noise)
+        doubt = 2 * jnp.sum(weights**2 * (noise + spread) ** 2 / jnp.where(counts > 0, counts, 1.0))
+        # The mean of a variance that is known to be positive, under a flat prior.
+        score = found / jnp.sqrt(doubt)
+        found += jnp.sqrt(doubt) * jnp.exp(jax.scipy.stats.norm.logpdf(score) - log_ndtr(score))
+        spread += (excess := jnp.maximum(found - fitted, 0.0))
+        kurtosis = fourth_moment_ratio(residuals, noise, spread, weights, counts)
+        return Robust(prior, 0.0, excess, doubt, worst_scores(jnp.maximum(kurtosis, 3.0)))
+
+    def split(self) -> tuple[Self, Self]:
+        shared, own = self.prior.split()
+        doubts = (None, self.mean_doubt) if np.ndim(self.mean_doubt) else (self.mean_doubt, None)
+        blank = self.replace(excess=None, variance_doubt=None, table=None)
+        return self.replace(prior=shared, mean_doubt=doubts[0]), blank.replace(
+            prior=own, mean_doubt=doubts[1]
+        )
+
+    def of_new_units(self, data: NormalData) -> Self:
+        return self
+
+    def is_nan(self) -> Array:
+        return self.prior.is_nan()
+
+    def condition(self, unit: NormalData) -> Any:
+        missing, noise = unit.missing(), unit.harmless().se ** 2
+        variance = noise + self.prior.var
+        shrunk = jnp.where(missing, 1.0, noise / variance)
+        # Errors in the hyperparameters add to the noise, as in Prasad and Rao (1990).
+        of_share = jnp.where(missing, 0.0, jnp.minimum(self.variance_doubt / variance, variance))
+        noise = (1 - shrunk) ** 2 * noise + shrunk**2 * (self.mean_doubt + 2 * of_share)
+        bias = shrunk**2 * (self.prior.var + self.excess)
+        row = jnp.arctan2(safe_sqrt(bias), safe_sqrt(noise)) / ANGLES[1]
+        index = jnp.clip(row.astype(int), 0, len(ANGLES) - 2)
+        scores = self.table[index] + (row - index) * (self.table[index + 1] - self.table[index])
+        return Symmetric(self.prior.condition(unit).mean, jnp.sqrt(bias + noise), scores)
+
+
+def fourth_moment_ratio(
+    residuals: Array, noise: Array, spread: Array, weights: Array, counts: Array
+) -> Array:
+    """The effects' kurtosis, with the paper's floor, which rises as the data tell less."""
+    fourth = weights @ (residuals**4 - 6 * noise * residuals**2 + 3 * noise**2)
+    floor = (
+        32
+        * jnp.sum((weights * noise**2) ** 2 / jnp.where(counts > 0, counts, 1.0))
+        / (weights @ noise**2)
+    )
+    squares = jnp.sum(weights * spread**2)
+    return jnp.maximum(fourth, squares + floor) / squares
+
+
+@jax.jit
+def worst_scores(kurtosis: Array) -> Array:
+    """For each angle and distance, the normal score of half the greatest chance of a larger error.
+
+    The worst bias takes two sizes. Given the larger, the kurtosis says how near 0 the other can be.
+    """
+    distance, variance = DISTANCES[:, None], np.sin(ANGLES)[:, None, None] ** 2 + 1e-30
+    noise = np.cos(ANGLES)[:, None, None] + 1e-6
+    corner = jnp.broadcast_to(kurtosis * variance, (len(ANGLES), len(DISTANCES), 1))
+    large = jnp.concatenate([np.maximum(distance + noise * TRIALS, 0) ** 2, corner, 0 * corner], -1)
+    large = jnp.maximum(large, variance * (1 + 1e-12))
+    small = jnp.maximum(variance - (kurtosis - 1) * variance**2 / (large - variance), 0.0)
+    chance = (variance - small) / (large - small)
+
+    def beyond(square: Array) -> Array:
+        bias = safe_sqrt(square)
+        return sum(erfc((distance + sign * bias) / (noise * 2**0.5)) for sign in (1, -1)) / 2
+
+    worst = ((1 - chance) * beyond(small) + chance * beyond(large)).max(axis=-1)
+    return jax.lax.cummax(-ndtri(jnp.clip(worst / 2, 1e-300, 0.5)), axis=1)
+
+
+def _known(data: NormalData, prior: Normal, counts: Array) -> tuple[Array, ...]:
+    """Residuals, noise, spread and counts, with harmless values for the units that do not count."""
+    counts = jnp.where(data.missing(), 0.0, counts)
+    values = data.estimate - prior.mean, data.se**2, prior.var
+    known = (
+        jnp.where(counts > 0, v, other) for v, other in zip(values, (0.0, 1.0, 0.0), strict=True)
+    )
+    return *known, counts

@@ -1,0 +1,1 @@
+"""A prior of any shape, whose location and scale follow covariates."""

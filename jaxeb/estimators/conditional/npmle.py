@@ -1,0 +1,70 @@
+"""The NPMLE of a shape, after a smooth location and scale, as in Chen's CLOSE."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxeb.core.checks import require_concrete
+from jaxeb.core.covariates import column_names
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, Static, take
+from jaxeb.core.transforms import on_host
+from jaxeb.data.normal import NormalData, require_normal
+from jaxeb.distributions.posterior import Posterior
+from jaxeb.distributions.surface import Surface
+from jaxeb.estimators.conditional.surface import fit_surface
+from jaxeb.estimators.nonparametric.calibration import Smoothing, calibrated_prior
+from jaxeb.estimators.nonparametric.solve import best_prior
+from jaxeb.estimators.review import review_units
+from jaxeb.results.conditional_fit import ConditionalFit, conditioning_columns
+
+NATS_PER_PARAMETER = 2.0
+
+
+class Standardising(Smoothing):
+    def calibrate(self, fit: Any) -> Any:
+        return calibrated_prior(fit.prior.standardised(on_host(fit.data)))
+
+
+def conditional_npmle(
+    data: NormalData, covariates: Any = None, use_se: bool = True
+) -> ConditionalFit:
+    """Fit a prior of any shape, whose location and scale are smooth functions of covariates.
+
+    Args:
+        data: Normal observations.
+        covariates: A column, or a matrix of units by covariates. Their effects add up.
+        use_se: Whether the log of the standard error is a covariate too.
+    """
+    require_normal(data, "conditional_npmle")
+    require_concrete("conditional_npmle", data, covariates)
+    columns = conditioning_columns(data, covariates, use_se)
+    if not columns:
+        raise ValueError(
+            "with no covariates and use_se=False, nothing is conditioned on: use eb.npmle"
+        )
+    review_units(data)
+    fit = _fit(on_host(data), columns)
+    fit.convergence.announce()
+    return fit.replace(data=data, use_se=Static(bool(use_se)), _names=column_names(covariates))
+
+
+@in_float64
+def _fit(data: NormalData, columns: list[Array]) -> ConditionalFit:
+    used = ~data.missing()
+    sloped, freedom = fit_surface(take(data, used), [column[used] for column in columns])
+    flat = sloped.replace(
+        **{name: 0 * getattr(sloped, name) for name in ("mean", "covariance", "log_variance")}
+    )
+
+    def fit_shape(surface: Surface) -> ConditionalFit:
+        prior = surface.prior(None, columns, len(data))
+        standard, log_likelihood, convergence = best_prior(prior.standardised(data), 1.0 * used)
+        log_likelihood = log_likelihood - np.log(prior.scale[used]).sum()
+        fields = prior.replace(standard=standard), log_likelihood, convergence, Standardising(1.0)
+        return ConditionalFit(data, None, *fields, surface, freedom * (surface is sloped), None)  # type: ignore[arg-type]
+
+    # A surface that is mostly noise would blur a sharp shape, so it must earn its parameters.
+    fits = map(fit_shape, (flat, sloped))
+    fit = max(fits, key=lambda fit: fit.log_likelihood - NATS_PER_PARAMETER * fit.parameters)
+    return fit.replace(estimate=Posterior.unchecked(prior=fit.prior, data=data).mean)

@@ -1,0 +1,66 @@
+"""Robust intervals exactly as Armstrong, Kolesár and Plagborg-Møller (2022) estimate them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxeb.core.checks import as_level, as_weights, require_concrete
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array
+from jaxeb.core.transforms import on_host
+from jaxeb.data.normal import NormalData, require_normal
+from jaxeb.distributions.normal import Normal
+from jaxeb.distributions.posterior import Posterior
+from jaxeb.distributions.robust import Robust, fourth_moment_ratio, worst_scores
+from jaxeb.distributions.terms import Terms
+from jaxeb.estimators.review import review_units
+
+
+class RobustIntervals(NamedTuple):
+    mu: Array
+    coef: Array
+    lam: Array
+    kurtosis: Array
+    estimate: Array
+    lower: Array
+    upper: Array
+
+
+def robust_interval(
+    data: NormalData, mean_terms: Any = None, level: float = 0.95, weights: Any = None
+) -> RobustIntervals:
+    """The estimates and intervals of R's ebci, whose hyperparameters are weighted moments.
+
+    `weights` default to 1 / se². Unlike `fit.interval`, this takes the hyperparameters as known.
+    """
+    require_normal(data, "robust_interval")
+    require_concrete("robust_interval", data, mean_terms, weights)
+    terms, level = on_host(Terms.checked(data, None, 1.0, mean_terms)), as_level(level)
+    weights = None if weights is None else on_host(as_weights(weights, len(data), data.labels))
+    review_units(data, weights, parameters=len(terms.mean))
+    return _intervals(on_host(data), terms, level, weights)
+
+
+@in_float64
+def _intervals(data: NormalData, terms: Terms, level: Array, weights: Array) -> RobustIntervals:
+    used = ~data.missing()
+    weights = data.se[used] ** -2 if weights is None else weights[used]
+    weights, estimate, noise = weights / weights.sum(), data.estimate[used], data.se[used] ** 2
+    x = np.reshape(terms.mean, (-1, len(data))).T[used]
+    origin, centre = weights @ x, weights @ estimate
+    design = np.sqrt(weights)[:, None] * (x - origin)
+    sizes = np.linalg.norm(design, axis=0) + 1e-300
+    coef, _, rank, _ = np.linalg.lstsq(design / sizes, np.sqrt(weights) * (estimate - centre), 1e-7)
+    if rank < len(coef) or (sizes <= 1e-14 * abs(origin)).any():
+        raise ValueError("mean_terms are collinear with a constant or each other; drop one")
+    coef /= sizes
+    residuals = estimate - centre - (x - origin) @ coef
+    lam = max(weights @ (residuals**2 - noise), 2 * weights**2 @ noise**2 / (weights @ noise))
+    kurtosis = fourth_moment_ratio(residuals, noise, lam, weights, np.ones_like(weights))
+    mu = centre - origin @ coef
+    prior = Normal.unchecked(mean=terms.prior(mu, coef, np.ones(1)).mean, var=lam)
+    robust = Posterior.unchecked(
+        prior=Robust(prior, 0.0, 0.0, 0.0, worst_scores(kurtosis)), data=data
+    )
+    ends = robust.quantile([(1 - level) / 2, (1 + level) / 2])
+    return RobustIntervals(mu, coef, lam, kurtosis, robust.mean, *ends)

@@ -1,0 +1,1 @@
+"""Priors with a point mass at their centre."""

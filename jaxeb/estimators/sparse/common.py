@@ -1,0 +1,125 @@
+"""What the sparse priors share: their arguments, their result and their calibration."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.blocks import bucket, map_rows, pad
+from jaxeb.core.checks import as_number, as_weights, require_concrete
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, Static
+from jaxeb.data.base import Data
+from jaxeb.data.normal import NormalData
+from jaxeb.data.student import require_estimates
+from jaxeb.distributions.envelope import Envelope
+from jaxeb.distributions.mixture import Mixture
+from jaxeb.distributions.posterior import Posterior
+from jaxeb.estimators.nonparametric.calibration import Smoothing
+from jaxeb.estimators.nonparametric.few_rows import counted_rows, few_rows
+from jaxeb.estimators.review import review_units
+from jaxeb.results.sparse_fit import SparseFit
+from jaxeb.solvers.convergence import Convergence
+
+# The data bound the null's weight only from above, so calibration leans toward it by this many
+# units, as Stephens (2017) does.
+NULL_UNITS = 9.0
+CENTRE_ERRORS = 3.0
+
+
+class Sample(NamedTuple):
+    """The `rows` that count, less `origin`, and a `few` normal ones that approximate them.
+
+    The null is at 0 unless its place is `free`.
+    """
+
+    rows: Any
+    counts: Array
+    few: NormalData
+    few_counts: Array
+    origin: Array
+    free: bool
+
+    @classmethod
+    def of(cls, data: Data, weights: Array, center: Array) -> "Sample":
+        rows: Any
+        rows, counts = counted_rows(data, weights)
+        origin = np.median(rows.estimate) if center is None else np.asarray(center)
+        rows = rows.replace(estimate=rows.estimate - origin)
+        few = few_rows(NormalData.unchecked(estimate=rows.estimate, se=rows.se), counts)
+        return cls(rows, counts, *few, origin, center is None)  # type: ignore[arg-type]
+
+    def centres(self, count: int) -> Array:
+        """Places from which to seek the null: the quantiles of the more precise estimates."""
+        if not self.free:
+            return np.zeros(1)
+        weights = self.few_counts / (self.few.se**2 + np.median(self.few.se) ** 2)
+        levels = (np.arange(count) + 0.5) / count
+        return np.quantile(self.few.estimate, levels, weights=weights, method="inverted_cdf")
+
+    def centre_scores(self, prior: Mixture) -> tuple[float, float]:
+        """The slope of the log-likelihood in the centre, and the information about it."""
+        size = bucket(len(self.counts))
+        scores = np.asarray(_scores(prior, pad(self.rows, size)))[: len(self.counts)]
+        return self.counts @ scores, self.counts @ scores**2
+
+
+class Solved(NamedTuple):
+    prior: Mixture
+    scale: Array
+    log_likelihood: Array
+    convergence: Convergence
+
+
+# Of a sample, and of the number of extra null units.
+Solver = Callable[[Sample, float], Solved]
+
+
+class SparseProcedure(Smoothing):
+    center: Array
+    solver: Static
+
+    @in_float64
+    def calibrate(self, fit: Any) -> Any:
+        sample = Sample.of(fit.data, self.weights, self.center)
+        prior = self.solver.value(sample, NULL_UNITS).prior
+        information = sample.centre_scores(prior)[1] if sample.free else np.inf
+        slack = CENTRE_ERRORS / np.sqrt(max(information, sample.rows.se.max() ** -2))
+        return Envelope(_moved(prior, sample.origin), super().calibrate(fit), slack)
+
+
+def fit_sparse(name: str, solver: Solver, data: Data, center: Any, weights: Any) -> SparseFit:
+    require_estimates(data, name)
+    require_concrete(name, data, center, weights)
+    center = None if center is None else as_number("center", center)
+    weights = as_weights(weights, len(data), data.labels)
+    review_units(data, weights)
+    fit = _fit(solver, data, weights, center)
+    fit.convergence.announce()
+    return fit.replace(data=data, procedure=SparseProcedure(weights, center, Static(solver)))
+
+
+@in_float64
+def _fit(solver: Solver, data: Data, weights: Array, center: Array) -> SparseFit:
+    sample = Sample.of(data, weights, center)
+    prior, scale, log_likelihood, convergence = solver(sample, 0.0)
+    prior = _moved(prior, sample.origin)
+    estimate = Posterior.unchecked(prior=prior, data=data).mean
+    center = np.ravel(prior.components.point_masses()[1])[0]
+    return SparseFit(data, estimate, prior, log_likelihood, convergence, None, center, scale)  # type: ignore[arg-type]
+
+
+def _moved(prior: Mixture, shift: Array) -> Mixture:
+    return prior.replace(components=prior.components.moved(shift))
+
+
+@jax.jit
+def _scores(prior: Mixture, rows: Data) -> Array:
+    def score(unit: Data) -> Array:
+        return jax.jvp(
+            lambda t: _moved(prior, t).log_marginal(unit), (jnp.zeros(()),), (jnp.ones(()),)
+        )[1]
+
+    return map_rows(score, rows, 8 * len(prior.weights))

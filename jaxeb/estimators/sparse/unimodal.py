@@ -1,0 +1,146 @@
+"""Adaptive shrinkage (Stephens, 2017): a point mass, and components of many scales around it."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core.blocks import bucket, pad
+from jaxeb.core.pytree import Array, Pytree, Static
+from jaxeb.core.transforms import on_host
+from jaxeb.data.base import Data
+from jaxeb.data.normal import NormalData, is_normal
+from jaxeb.distributions.mixture import Mixture
+from jaxeb.distributions.normal import Normal
+from jaxeb.distributions.slabs import Uniform
+from jaxeb.estimators.sparse.common import Sample, Solved, fit_sparse
+from jaxeb.results.sparse_fit import SparseFit
+from jaxeb.solvers.convergence import Status, gap_tolerance
+from jaxeb.solvers.mixture import DEFAULTS, Problem, Solution, maximise
+
+# Components too narrow to tell from the null would take its weight, unless one unit is added to it.
+FEWEST_NULL_UNITS = 1.0
+CENTRES, NEWTON_STEPS, REFINED = 9, 8, 8
+FEWEST_SCALES, MOST_SCALES, RATIO = 48, 384, 1.15
+
+
+def unimodal(
+    data: Data, center: Any = None, components: str = "normal", weights: Any = None
+) -> SparseFit:
+    """Fit a symmetric prior with one peak, as a mixture over a fine ladder of scales.
+
+    Args:
+        data: Normal or Student observations.
+        center: The null value, such as 0. None estimates it.
+        components: "normal", or "uniform", whose mixtures are all the symmetric unimodal priors.
+        weights: How many units each row stands for.
+    """
+    if components not in _SOLVERS:
+        raise ValueError(f"components must be 'normal' or 'uniform'; got {components!r}")
+    return fit_sparse("unimodal", _SOLVERS[components], data, center, weights)
+
+
+class ByScale(Pytree):
+    """Units whose parameter is the scale of their component. Those marked `null` have only 0."""
+
+    data: Any
+    null: Array
+    kind: Static
+
+    def log_kernel(self, scale: Array) -> Array:
+        density = _prior(self.kind.value, jnp.ones(1), scale[None], 0.0).log_marginal(self.data)
+        return jnp.where(self.null, jnp.where(scale == 0, 0.0, -jnp.inf), density)
+
+
+def _prior(kind: str, weights: Array, scales: Array, centre: Array) -> Mixture:
+    parts = (
+        Uniform(centre, scales)
+        if kind == "uniform"
+        else Normal.unchecked(mean=centre, var=scales**2)
+    )
+    return Mixture.unchecked(weights=weights, components=parts)
+
+
+def _solve(kind: str, sample: Sample, null_units: float) -> Solved:
+    scales, calibrating = _scales(sample.few), null_units > 0
+    null_units = max(null_units, FEWEST_NULL_UNITS)
+
+    def problem(rows: Any, counts: Array, centre: Array) -> Problem:
+        size = bucket(len(counts) + 1)
+        rows = pad(rows.replace(estimate=rows.estimate - centre), size)
+        null, counts = np.arange(size) == len(counts), pad(np.append(counts, null_units), size, 0.0)
+        return _problem(ByScale(rows, null, Static(kind)), counts, 0.0, True, scales)
+
+    def roughly(centre: Array) -> Solution:
+        return on_host(maximise(problem(sample.few, sample.few_counts, centre), DEFAULTS))
+
+    def exactly(centre: Array) -> Solution:
+        compressed = is_normal(sample.rows) and len(sample.few) < len(sample.rows)
+        # Calibration has no need of the last digits.
+        if compressed and calibrating:
+            return roughly(centre)
+        few = problem(sample.few, sample.few_counts, centre).units if compressed else None
+        return on_host(
+            maximise(problem(sample.rows, sample.counts, centre), DEFAULTS, stand_ins=few)
+        )
+
+    centre = _best_centre(sample, roughly) if sample.free else 0.0
+    scales = _refined(scales, roughly(centre).masses)
+    for steps_left in range(NEWTON_STEPS)[::-1]:
+        _, masses, log_likelihood, convergence = exactly(centre)
+        used = np.union1d(0, np.flatnonzero(masses))
+        size = bucket(len(used), smallest=4)
+        prior = _prior(kind, pad(masses[used], size, 0.0), pad(scales[used], size), centre)
+        if not sample.free or calibrating:
+            break
+        slope, information = sample.centre_scores(prior)
+        gap = convergence.gap + slope**2 / (2 * information + 1e-300)
+        converged = convergence.converged & (gap <= gap_tolerance(sample.counts.sum()))
+        status = Status.STATIONARY if converged else Status.STALLED
+        convergence = convergence.replace(converged=converged, gap=gap, status=np.int64(status))
+        if converged or not steps_left:
+            break
+        centre += slope / information
+    log_likelihood = log_likelihood - null_units * np.log(masses[0])
+    return Solved(prior, pad(scales[used], size), log_likelihood, convergence)
+
+
+def _scales(few: NormalData) -> Array:
+    low = few.se.min() / 10
+    high = max(2 * np.ptp(np.append(few.estimate, 0.0)), 8 * low)
+    count = FEWEST_SCALES * bucket(int(np.log(high / low) / np.log(RATIO) / FEWEST_SCALES) + 1, 1)
+    return np.append(0.0, np.geomspace(low, high, min(count, MOST_SCALES) - 1))
+
+
+def _refined(scales: Array, masses: Array) -> Array:
+    """With the steps beside the heaviest scales each split in four."""
+    beside = (masses[1:-1] + masses[2:]) ** 0.5 + (masses[1:-1] * masses[2:]) ** 0.25
+    steps = 1 + np.argsort(-beside, stable=True)[:REFINED, None]
+    between = scales[steps] * (scales[steps + 1] / scales[steps]) ** (np.arange(1, 4) / 4)
+    return np.sort(np.append(scales, between))
+
+
+def _best_centre(sample: Sample, solve: Any) -> float:
+    """The best of some quantiles, refined by Brent's method between its neighbours."""
+    from scipy.optimize import minimize_scalar
+
+    unit = (sample.few_counts @ sample.few.se**-2) ** -0.5
+
+    def loss(place: float) -> float:
+        return -float(solve(place * unit).log_likelihood)
+
+    ends = np.array([sample.few.estimate.min(), sample.few.estimate.max()])
+    places = np.unique(np.append(sample.centres(CENTRES), ends)) / unit
+    if len(places) == 1:
+        return places[0] * unit
+    losses = list(map(loss, places))
+    best = int(np.argmin(losses))
+    bounds = places[max(best - 1, 0)], places[min(best + 1, len(places) - 1)]
+    found = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 0.01})
+    return unit * (found.x if found.fun <= losses[best] else places[best])
+
+
+_problem = jax.jit(Problem.of)
+_SOLVERS = {kind: functools.partial(_solve, kind) for kind in ("normal", "uniform")}

@@ -1,0 +1,66 @@
+"""A fitted prior whose location and scale follow covariates."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxeb.core.covariates import as_features, column_names, require_same_columns
+from jaxeb.core.pytree import Array, Static
+from jaxeb.core.transforms import on_host
+from jaxeb.data.base import Data
+from jaxeb.distributions.posterior import Posterior
+from jaxeb.distributions.surface import Surface
+from jaxeb.results.fit import Fit
+
+
+class ConditionalFit(Fit):
+    """`prior` has each unit's `location` and `scale`, and the `standard` shape that they share.
+
+    `parameters` is the effective number that the covariates were given, and 0 if they earned none.
+    """
+
+    surface: Surface
+    parameters: Array
+    use_se: Static
+
+    def posterior(self, new_data: Data | None = None, covariates: Any = None) -> Posterior:
+        """The exact posterior under the fitted prior. New units need their covariates."""
+        if new_data is None and covariates is not None:
+            raise ValueError("covariates describe new units, so they need new_data")
+        posterior = super().posterior(new_data)
+        if new_data is None:
+            return posterior
+        require_same_columns("covariates", vars(self).get("_names"), column_names(covariates))
+        columns = conditioning_columns(new_data, covariates, self.use_se.value)
+        if len(columns) != len(self.surface.basis.knots):
+            fitted, given = (
+                len(each) - self.use_se.value for each in (self.surface.basis.knots, columns)
+            )
+            raise ValueError(f"the fit had {fitted} column(s) of covariates; got {given}")
+        prior = on_host(self.surface).prior(self.prior.standard, columns, len(new_data))
+        return posterior.replace(prior=prior)
+
+    def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
+        prior, data = on_host((posterior.prior, posterior.data))
+        noise, spread = np.where(data.missing(), np.nan, data.se) ** 2, np.asarray(prior.sd) ** 2
+        shrunk = np.nan_to_num(noise / (noise + spread), nan=1.0)
+        standard = super()._calibrated_prior(posterior, seen, terms)
+        return prior.replace(standard=standard, blur=shrunk**2 * prior.blur)
+
+    def _remedy(self) -> str:
+        return "look for a covariate that explains it" if self.use_se.value else "set use_se=True"
+
+    def _lines(self) -> dict[str, str]:
+        return {
+            "covariates": f"{float(self.parameters):.1f} effective parameters"
+        } | super()._lines()
+
+
+def conditioning_columns(data: Any, covariates: Any, use_se: bool) -> list[Array]:
+    missing = on_host(data.missing())
+    columns = []
+    if covariates is not None:
+        features = as_features(covariates, missing, data.labels, fill=np.nan)
+        columns = list(features.reshape(len(data), -1).T)
+    se = np.asarray(data.se)
+    return columns + [np.log(np.where(se > 0, se, np.nan))] * bool(use_se)

@@ -1,0 +1,75 @@
+"""A test of the assumption that a unit's effect is unrelated to its precision."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array
+from jaxeb.core.transforms import on_host
+from jaxeb.data.binomial import BinomialData
+from jaxeb.data.normal import NormalData, is_normal
+from jaxeb.data.poisson import PoissonData
+from jaxeb.data.student import StudentData
+
+SIGNIFICANT = 0.01
+
+
+class Dependence(NamedTuple):
+    """Normal scores for a trend with precision in the effects' mean and in their variance, and the
+    p-value of the larger. A positive score means that more precise units have more."""
+
+    mean: float
+    variance: float
+    p_value: float
+
+    @classmethod
+    def of(
+        cls, residuals: Array, noise: Array, spread: Array, counts: Array, normal: bool
+    ) -> "Dependence":
+        """Score tests against the ranks of the noise, which assume no shape for the effects."""
+        from scipy.stats import rankdata
+
+        columns = np.broadcast_arrays(residuals, noise, spread, counts)
+        used = np.isfinite(columns).all(axis=0) & (columns[3] > 0) & (columns[1] > 0)
+        residuals, noise, spread, counts = (column[used] for column in columns)
+        if len(noise) < 3 or np.ptp(noise) <= 1e-9 * noise.max():
+            return cls(np.nan, np.nan, np.nan)
+        variance, ranks = noise + spread, -rankdata(noise) / len(noise)
+        weights = variance.min() / variance
+        scores = [_trend(residuals, weights, counts, ranks)]
+        if normal:
+            scores.append(_trend(residuals**2 - variance, weights**2, counts, ranks))
+        p_value = min(1.0, len(scores) * math.erfc(max(map(abs, scores)) / math.sqrt(2)))
+        return cls(scores[0], scores[1] if normal else np.nan, p_value)
+
+    def describe(self, remedy: str) -> str:
+        if np.isnan(self.p_value):
+            return "not tested: the units are equally precise, or of a family of your own"
+        if self.p_value >= SIGNIFICANT:
+            return f"none found between effects and precision (p = {self.p_value:.2g})"
+        return f"effects depend on precision (p = {self.p_value:.2g}), so {remedy}"
+
+
+@in_float64
+def dependence_of(data: Any, prior: Any, counts: Array) -> Dependence:
+    data = on_host(data)
+    mean, spread = np.asarray(prior.mean), np.asarray(prior.sd) ** 2
+    with np.errstate(all="ignore"):
+        if isinstance(data, NormalData | StudentData):
+            noise = data.se**2
+        elif isinstance(data, PoissonData):
+            noise = mean / data.exposure
+        elif isinstance(data, BinomialData):
+            noise = mean * (1 - mean) / data.trials
+        else:
+            return Dependence(np.nan, np.nan, np.nan)
+        return Dependence.of(data.raw() - mean, noise, spread, counts, is_normal(data))
+
+
+def _trend(values: Array, weights: Array, counts: Array, along: Array) -> float:
+    shares = weights * counts / (weights @ counts)
+    terms = weights * (values - shares @ values) * (along - shares @ along)
+    terms /= abs(terms).max() or 1.0
+    return float(counts @ terms / (np.sqrt(counts @ terms**2) or 1.0))

@@ -1,0 +1,36 @@
+"""A fitted prior that has a null: a point mass at its centre."""
+
+from typing import Any
+
+from jaxeb.core.pytree import Array
+from jaxeb.data.base import Data
+from jaxeb.results.decisions import running_rates
+from jaxeb.results.fit import Fit
+
+
+class SparseFit(Fit):
+    """`prior` is a `Mixture` whose first component is the null. `scale` is the sd or the Laplace
+    scale of the other effects, or for a unimodal prior that of each component."""
+
+    center: Array
+    scale: Array
+
+    @property
+    def null_weight(self) -> Array:
+        return self.prior.weights[0]
+
+    def lfdr(self, new_data: Data | None = None) -> Array:
+        """The local false discovery rate: the calibrated chance that an effect is the null."""
+        calibrated = self.calibrated(new_data)
+        return calibrated.replace(prior=calibrated.prior.first).lfdr()  # type: ignore[attr-defined]
+
+    def summaries(self) -> dict[str, Array]:
+        lfdr = self.lfdr()
+        return super().summaries() | {"lfdr": lfdr, "qvalue": running_rates(lfdr)}
+
+    def _error_rates(self) -> Any:
+        return self.lfdr()
+
+    def _lines(self) -> dict[str, str]:
+        null = f"weight {float(self.null_weight):.4g} at {float(self.center):.4g}"
+        return {"null": null} | super()._lines()
