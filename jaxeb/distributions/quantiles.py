@@ -42,7 +42,7 @@ def _search(mixture: Any, level: Array, side: Array, share: Array) -> tuple[Arra
     guess = jnp.clip(Normal.unchecked(mean=mixture.mean, var=sd**2).inverse_cdf(level), low, high)
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        value, low, high, done, count = state
+        value, low, high, done, count, last, before = state
         tail, density = mixture.tail(value, side), mixture.average(parts.pdf(value[..., None]))
         mass = jnp.sum(masses * (places == value[..., None]), axis=-1)
         below = jnp.where(side > 0, tail < share, tail - mass > share)
@@ -51,15 +51,18 @@ def _search(mixture: Any, level: Array, side: Array, share: Array) -> tuple[Arra
         high = jnp.where(below, high, jnp.minimum(value, high))
         step = side * jnp.log(share / tail) * tail / density
         trial = jnp.where((count == 0) & (mass > 0), guess, value + step)
-        inside = (trial >= low) & (trial <= high) & ((count < 12) | (count % 2 == 0))
+        # Steps that do not shrink fast enough give way to bisection.
+        inside = (trial >= low) & (trial <= high) & (abs(step) <= before / 2)
         close = inside & (abs(step) * density < PRECISION * tail) & (mass == 0)
         moved = jnp.where(done | on_atom, value, jnp.where(inside, trial, (low + high) / 2))
-        return moved, low, high, done | on_atom | close | ~(high - low > 1e-15 * sd), count + 1
+        done |= on_atom | close | ~(high - low > 1e-15 * sd)
+        return moved, low, high, done, count + 1, abs(moved - value), last
 
     extreme = ~((level > 0) & (level < 1))
     start = jnp.where(masses.max(-1) > 0, heaviest, guess)
     start = jnp.where(extreme | (low == high), jnp.where(level == 0, low, high), start)
-    state = start, low, high, extreme | ~(low < high), 0
+    unlimited = jnp.full_like(start, jnp.inf)
+    state = start, low, high, extreme | ~(low < high), 0, unlimited, unlimited
     value = lax.while_loop(lambda s: ~s[3].all() & (s[4] < MAX_STEPS), advance, state)[0]
     atom = (masses > 0) & (abs(places - value[..., None]) <= 2e-15 * sd[..., None])
     return jnp.where(atom.any(-1), jnp.where(atom, places, -jnp.inf).max(-1), value), atom

@@ -57,14 +57,14 @@ class Slab(Pytree):
         estimate = jnp.where(missing, self.centre, known.estimate)
         se = jnp.where(missing, UNINFORMATIVE * self.length(), known.se)
         se *= jnp.where(unit.valid(), 1.0, jnp.nan)
-        return Truncated(estimate - self.decay() * se**2, se, *self.ends())
+        return Truncated.of(estimate - self.decay() * se**2, se, *self.ends())
 
     def log_marginal(self, unit: NormalData) -> Array:
         known, point = unit.harmless(), self.scale == 0
         posterior = self.condition(known)
         # The integrand at its mode, times its area.
         height = known.log_prob(posterior.mode) - self.decay() * (posterior.mode - self.centre)
-        area = jnp.where(point, 1.0, posterior.area() * posterior.scale / self.length())
+        area = jnp.where(point, 1.0, posterior.area * posterior.scale / self.length())
         return jnp.where(unit.missing(), 0.0, height + jnp.log(area))
 
     def _safe_scale(self) -> Array:

@@ -16,12 +16,20 @@ BISECTIONS = 60
 
 
 class Truncated(Pytree):
-    """N(`centre`, `scale`²) within [`low`, `high`]. Equal ends make a point mass."""
+    """N(`centre`, `scale`²) within [`low`, `high`]. Equal ends make a point mass.
+
+    `area` is the integral of the density over its value at the mode, in units of `scale`.
+    """
 
     centre: Array
     scale: Array
     low: Array
     high: Array
+    area: Array
+
+    @classmethod
+    def of(cls, centre: Array, scale: Array, low: Array, high: Array) -> "Truncated":
+        return cls(centre, scale, low, high, cls(centre, scale, low, high, None)._area())
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,8 +50,7 @@ class Truncated(Pytree):
     def point_masses(self) -> tuple[Array, Array]:
         return self.low == self.high, self.mode
 
-    def area(self) -> Array:
-        """The integral of the density over its value at the mode, in units of `scale`."""
+    def _area(self) -> Array:
         slope, left, right = self._about_mode()
         width, straddles = left + right, slope == 0
         first, second = (
@@ -66,12 +73,12 @@ class Truncated(Pytree):
         cut, point = jnp.clip(value, self.low, self.high), self.low == self.high
         low, high = jnp.where(side > 0, self.low, cut), jnp.where(side > 0, cut, self.high)
         part = self.replace(low=low, high=high)
-        share = self._height(part.mode) * part.area() / jnp.where(point, 1.0, self.area())
+        share = self._height(part.mode) * part._area() / jnp.where(point, 1.0, self.area)
         return jnp.where(point, side * (value - self.low) >= 0, jnp.where(low == high, 0.0, share))
 
     def pdf(self, value: Array) -> Array:
         inside = (value >= self.low) & (value <= self.high) & (self.low < self.high)
-        return jnp.where(inside, self._height(value) / (self.scale * self.area()), 0.0)
+        return jnp.where(inside, self._height(value) / (self.scale * self.area), 0.0)
 
     def bracket(self, level: Array) -> tuple[Array, Array]:
         """Values between which the quantile lies. No tail is heavier than a half normal's."""

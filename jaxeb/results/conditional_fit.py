@@ -48,12 +48,12 @@ class ConditionalFit(Fit):
         return prior.replace(standard=standard, blur=shrunk**2 * prior.blur)
 
     def _remedy(self) -> str:
-        return "look for a covariate that explains it" if self.use_se.value else "set use_se=True"
+        return "look for a covariate that explains it"
 
     def _lines(self) -> dict[str, str]:
-        return {
-            "covariates": f"{float(self.parameters):.1f} effective parameters"
-        } | super()._lines()
+        which = "with" if self.use_se.value else "without"
+        surface = f"{float(self.parameters):.1f} effective parameters, {which} the standard error"
+        return {"covariates": surface} | super()._lines()
 
 
 def conditioning_columns(data: Any, covariates: Any, use_se: bool) -> list[Array]:

@@ -9,6 +9,7 @@ from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, require_data
 from jaxeb.data.normal import is_normal, require_normal
+from jaxeb.distributions.interpolated import Interpolated
 from jaxeb.distributions.posterior import NO_NULL, Posterior
 from jaxeb.results.decisions import rank_draws, rank_table, running_rates
 from jaxeb.results.dependence import Dependence, dependence_of
@@ -55,7 +56,8 @@ class Fit(Result):
         It takes the arguments of `posterior`, and answers the same questions.
         """
         posterior = self.posterior(new_data, **terms)
-        return posterior.replace(prior=self._calibrated_prior(posterior, new_data is None, terms))
+        prior = self._calibrated_prior(posterior, new_data is None, terms)
+        return Interpolated.unchecked(prior=prior, data=posterior.data)
 
     def interval(
         self, level: float = 0.95, new_data: Data | None = None, **terms: Any

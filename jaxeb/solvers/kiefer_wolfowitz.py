@@ -194,7 +194,11 @@ def _correct(search: Search, units: Units, few: Units, limits: Limits, sizes: li
         gaining = (state.count < 3) | (progress.excess < on_host(state.previous_excess))
         affordable = (state.count < MAX_PASSES) & (progress.steps < limit.max_steps)
         fits = progress.needed <= sizes[-1]
-        return (progress.excess > aim * limit.tolerance) & gaining & affordable & fits
+        quick = progress.excess < on_host(state.previous_excess) / 10
+        wanted = (progress.excess > limit.tolerance) | quick & (
+            progress.excess > aim * limit.tolerance
+        )
+        return wanted & gaining & affordable & fits
 
     state = Passes(search, search.no_correction(_size_for(search, sizes)), 0, np.inf)
     return loop(worth_another, one_pass, state).search

@@ -19,6 +19,7 @@ from jaxeb.estimators.review import review_units
 from jaxeb.results.conditional_fit import ConditionalFit, conditioning_columns
 
 NATS_PER_PARAMETER = 2.0
+TOO_CLOSE = 2.5  # standard deviations
 
 
 class Standardising(Smoothing):
@@ -34,7 +35,8 @@ def conditional_npmle(
     Args:
         data: Normal observations.
         covariates: A column, or a matrix of units by covariates. Their effects add up.
-        use_se: Whether the log of the standard error is a covariate too.
+        use_se: Whether the log of the standard error is a covariate too. It is dropped if it gives
+            away the estimates' noise.
     """
     require_normal(data, "conditional_npmle")
     require_concrete("conditional_npmle", data, covariates)
@@ -45,8 +47,21 @@ def conditional_npmle(
         )
     review_units(data)
     fit = _fit(on_host(data), columns)
+    if use_se and _reveals_noise(fit):
+        fit, use_se = _fit(on_host(data), columns[:-1]), False
     fit.convergence.announce()
     return fit.replace(data=data, use_se=Static(bool(use_se)), _names=column_names(covariates))
+
+
+def _reveals_noise(fit: ConditionalFit) -> bool:
+    """Whether the estimates lie nearer to their prior means than their own errors allow.
+
+    Then the errors were computed from the estimates, as a proportion's is, and give them away.
+    """
+    data = on_host(fit.data)
+    squares = (((data.estimate - np.asarray(fit.prior.mean)) / data.se) ** 2)[~data.missing()]
+    freedom = len(squares) - fit.parameters - 1
+    return fit.parameters > 0 and squares.sum() < freedom - TOO_CLOSE * np.sqrt(2 * abs(freedom))
 
 
 @in_float64

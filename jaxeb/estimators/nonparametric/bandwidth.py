@@ -12,7 +12,7 @@ from jaxeb.core.transforms import choose, loop, on_host
 SMALLEST_DROP = 3.0  # nats
 STRIDE = np.log(6.0)
 MAX_FITS = 40
-CLOSE = 0.02  # relative, in the root of the drop
+CLOSE = 0.04  # relative, in the root of the drop
 
 
 class Smoothed(NamedTuple):

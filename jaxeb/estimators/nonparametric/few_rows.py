@@ -11,6 +11,7 @@ from jaxeb.solvers.compression import sort_into_cells, stand_ins
 from jaxeb.solvers.units import Units
 
 FEW, SAMPLE = 1024, 8192
+FINE, COARSENESS = 0.7, (1.0, 2.0, 3.0)
 
 
 def counted_rows(data: Data, weights: Array) -> tuple[Data, np.ndarray]:
@@ -24,7 +25,7 @@ def counted_rows(data: Data, weights: Array) -> tuple[Data, np.ndarray]:
     return take(rows, first), np.bincount(group, counts)
 
 
-def few_rows(rows: Data, counts: Array) -> tuple[Data, np.ndarray]:
+def few_rows(rows: Data, counts: Array, fine: bool = False) -> tuple[Data, np.ndarray]:
     """Stand-ins with the same low moments, or for a family that has none, an even sample."""
     if len(rows) <= (FEW if rows.can_compress() else SAMPLE):
         return rows, counts
@@ -40,6 +41,9 @@ def few_rows(rows: Data, counts: Array) -> tuple[Data, np.ndarray]:
     units = Units(
         padded[0], pad(counts / counts.sum(), size, 0.0), np.int64(len(rows)), *padded[1:]
     )
-    units, cells, points = sort_into_cells(units, 1.0)
-    few = on_host(stand_ins(units, cells, bucket(int(points), smallest=128)))
+    for coarseness in (FINE,) if fine else COARSENESS:
+        ordered, cells, points = sort_into_cells(units, coarseness)
+        if points < FEW:
+            break
+    few = on_host(stand_ins(ordered, cells, bucket(int(points), smallest=FEW)))
     return take(few.rows, slice(few.used)), few.weights[: few.used] * counts.sum()

@@ -15,6 +15,7 @@ from jaxeb.data.normal import NormalData, is_normal
 from jaxeb.distributions.mixture import Mixture
 from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.slabs import Uniform
+from jaxeb.estimators.nonparametric.few_rows import few_rows
 from jaxeb.estimators.sparse.common import Sample, Solved, fit_sparse
 from jaxeb.results.sparse_fit import SparseFit
 from jaxeb.solvers.convergence import Status, gap_tolerance
@@ -81,7 +82,11 @@ def _solve(kind: str, sample: Sample, null_units: float) -> Solved:
         # Calibration has no need of the last digits.
         if compressed and calibrating:
             return roughly(centre)
-        few = problem(sample.few, sample.few_counts, centre).units if compressed else None
+        few = (
+            problem(*few_rows(sample.rows, sample.counts, fine=True), centre).units
+            if compressed
+            else None
+        )
         return on_host(
             maximise(problem(sample.rows, sample.counts, centre), DEFAULTS, stand_ins=few)
         )

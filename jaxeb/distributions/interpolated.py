@@ -1,0 +1,106 @@
+"""Summaries of very many normal units under one prior, which vary smoothly with estimate and se.
+
+Units are grouped into cells of (estimate, log se). A crowded cell is served by a polynomial through
+a few exact values, if its highest coefficients are small. The rest try finer cells, and are then
+computed one by one.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from jaxeb.core.blocks import on_cpu, pad
+from jaxeb.core.precision import in_float64
+from jaxeb.core.pytree import Array, is_traced, take
+from jaxeb.core.transforms import on_host
+from jaxeb.data.normal import NormalData, is_normal
+from jaxeb.distributions.posterior import Posterior, Summary
+
+MANY, BATCH, CROWDED = 2**14, 2**11, 40
+SIZES = 0.5, 0.125  # of a cell: in standard errors, and half that in their logs
+TOLERANCE = 3e-3  # of a summary's range within the cell
+DEGREE = 4
+_NODES = chebyshev.chebpts2(DEGREE + 1)
+_TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, DEGREE))
+
+
+class Interpolated(Posterior):
+    @in_float64
+    def _summarise(self, summary: Summary, each: Any = None, shared: Any = None) -> Array:
+        plain = each is None and is_normal(self.data) and on_cpu() and not is_traced(self, shared)
+        if not plain or len(self.data) <= MANY or jax.tree.leaves(self.prior.split()[1]):
+            return super()._summarise(summary, each, shared)
+
+        def exact(units: NormalData) -> np.ndarray:
+            # Batches of one size are compiled once.
+            batches = (
+                pad(take(units, slice(at, at + BATCH)), BATCH) for at in range(0, len(units), BATCH)
+            )
+            parts = [
+                Posterior.unchecked(prior=self.prior, data=b)._summarise(summary, None, shared)
+                for b in batches
+            ]
+            return np.moveaxis(np.concatenate(parts, axis=-1)[..., : len(units)], -1, 0)
+
+        data: Any = on_host(self.data)
+        values = np.empty((len(data), *exact(take(data, slice(1))).shape[1:]))
+        left = np.ones(len(data), bool)
+        for size in SIZES:
+            rows = np.flatnonzero(left & ~data.missing())
+            served, found = _interpolate(exact, take(data, rows), size)
+            values[rows[served]], left[rows[served]] = found.reshape(-1, *values.shape[1:]), False
+        if left.any():
+            values[left] = exact(take(data, left))
+        return jax.device_put(np.moveaxis(values, 0, -1))
+
+
+def _interpolate(exact: Any, units: NormalData, size: float) -> tuple[np.ndarray, np.ndarray]:
+    """The units that polynomials serve, and their values."""
+    import pandas as pd
+
+    nothing = np.zeros(0, int), np.zeros(0)
+    if len(units) < CROWDED:
+        return nothing
+    origin, unit = np.median(units.estimate[:: len(units) // 32]), units.se.min()
+    up = np.log(units.se / unit) / (size / 2)
+    level = np.floor(up)
+    length = size * unit * np.exp(level * size / 2)
+    across = (units.estimate - origin) / length
+    step = np.floor(across)
+    cell, codes = pd.factorize(step + 1j * level)
+    crowded = np.bincount(cell) >= CROWDED
+    if not crowded.any():
+        return nothing
+
+    steps, levels = codes[crowded].real[:, None, None], codes[crowded].imag[:, None, None]
+    places = (_NODES + 1) / 2
+    estimate = origin + (steps + places[:, None]) * size * unit * np.exp(levels * size / 2)
+    estimate, se = np.broadcast_arrays(estimate, unit * np.exp((levels + places) * size / 2))
+    table = exact(NormalData.unchecked(estimate=estimate.ravel(), se=se.ravel())).reshape(
+        *se.shape, -1
+    )
+    with np.errstate(invalid="ignore"):
+        # Measured from one corner, a constant is exact.
+        corner = table[:, 0, 0]
+        coefficients = np.einsum(
+            "ai,bj,cijk->cabk",
+            *[_TO_COEFFICIENTS] * 2,
+            table - corner[:, None, None],
+            optimize=True,
+        )
+        error = abs(coefficients[:, -1]).sum(axis=1) + abs(coefficients[:, :, -1]).sum(axis=1)
+        smooth = (error <= TOLERANCE * np.ptp(table, axis=(1, 2))).all(axis=-1)
+
+    slot = np.full(len(codes), -1)
+    slot[np.flatnonzero(crowded)[smooth]] = np.flatnonzero(smooth)
+    served = np.flatnonzero(slot[cell] >= 0)
+    own = slot[cell[served]]
+    x, y = (chebyshev.chebvander(2 * a[served] - 1, DEGREE) for a in (across - step, up - level))
+    found = corner[own]
+    for degree in range(DEGREE + 1):
+        found += x[:, degree, None] * np.einsum(
+            "nbk,nb->nk", coefficients[:, degree].take(own, 0), y
+        )
+    return served, found
