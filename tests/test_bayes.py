@@ -97,7 +97,7 @@ def test_the_hyperpriors_follow_the_units(scale, shift):
     data = small(2)
     fit = eb.bayes.normal(data)
     moved = eb.bayes.normal(eb.NormalData(scale * data.estimate + shift, se=scale * data.se))
-    assert (abs((moved.estimate - shift) / scale - fit.estimate) < 0.1 * fit.estimate_sd).all()
+    assert (abs((moved.estimate - shift) / scale - fit.estimate) < 0.1 * fit.posterior().sd).all()
 
 
 def test_terms_missing_units_and_arviz():
@@ -123,7 +123,7 @@ def test_svi_agrees_with_nuts():
     data = small(2)
     svi, nuts = eb.bayes.normal(data, method="svi"), eb.bayes.normal(data)
     assert svi.convergence.converged
-    assert (abs(svi.estimate - nuts.estimate) < 0.1 * nuts.estimate_sd).all()
+    assert (abs(svi.estimate - nuts.estimate) < 0.1 * nuts.posterior().sd).all()
 
 
 def test_bad_runs_are_not_called_converged():

@@ -59,7 +59,10 @@ def test_files_as_people_save_them_give_the_librarys_result(run, text):
     status, rows, _ = run(text)
     x, se = np.array(ROWS, dtype=float)[:, 1:].T
     expected = eb.npmle(eb.NormalData(x, se=se)).to_frame().iloc[:, 2:]
-    assert (status, rows[0][3:]) == (0, ["posterior_mean", "posterior_sd"])
+    assert (status, rows[0][3:]) == (
+        0,
+        ["posterior_mean", "posterior_sd", "posterior_lower", "posterior_upper", "lfsr", "svalue"],
+    )
     assert [row[0] for row in rows[1:]] == [row[0] for row in ROWS]
     np.testing.assert_array_equal(np.array([row[3:] for row in rows[1:]], dtype=float), expected)
 

@@ -20,7 +20,7 @@ import jaxeb as eb
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.filterwarnings("ignore:no information")]
 
-FIELDS = "mu", "coef", "components", "log_likelihood", "risk", "estimate", "estimate_sd", "coef_se"
+FIELDS = "mu", "coef", "components", "log_likelihood", "risk", "estimate", "coef_se"
 
 
 def inputs(base, slope):

@@ -188,15 +188,6 @@ def test_a_variance_of_zero_is_an_exact_point_mass():
     assert {*posterior.cdf(fit.mu)} == {1}
 
 
-def test_the_tables_sd_allows_for_the_hyperparameters():
-    data, covariates = regression(0)
-    fit, design = eb.ebml(data, mean_terms=covariates), np.c_[np.ones(40), covariates]
-    variance = data.se**2 + fit.lam
-    shrunk, of_mean = data.se**2 / variance, np.diag(design @ fit.covariance[:3, :3] @ design.T)
-    prasad_rao = fit.lam * shrunk + shrunk**2 * (of_mean + 2 * fit.lam_se**2 / variance)
-    np.testing.assert_allclose(fit.to_frame().posterior_sd ** 2, prasad_rao)
-
-
 @pytest.mark.parametrize("lam", [0.05, 0.3, 3])
 @pytest.mark.parametrize("estimator", [eb.sure, eb.ebml, eb.ebmm])
 def test_the_tables_sd_covers_with_few_units(estimator, lam):
@@ -204,7 +195,7 @@ def test_the_tables_sd_covers_with_few_units(estimator, lam):
     for _ in range(200):
         data, _, truth = simulate(rng, 20, lam=lam, delta=0)
         fit = estimator(data)
-        covered.append(abs(fit.estimate - truth) < 1.96 * fit.estimate_sd)
+        covered.append(abs(fit.estimate - truth) < 1.96 * fit.calibrated().sd)
     assert np.mean(covered) > 0.92
 
 

@@ -88,8 +88,8 @@ def test_the_table_keeps_labels_and_the_repr_reads_well():
     index = pd.Index([f"{i:03}" for i in range(100, 0, -1)], name="school")
     fit = eb.npmle(eb.NormalData(pd.Series(data.estimate, index), se=data.se))
     columns = {"estimate": data.estimate, "se": data.se, "posterior_mean": fit.estimate}
-    expected = pd.DataFrame(columns | {"posterior_sd": fit.posterior().sd}, index)
-    pd.testing.assert_frame_equal(fit.to_frame(), expected)
+    expected = pd.DataFrame(columns | {"posterior_sd": fit.calibrated().sd}, index)
+    pd.testing.assert_frame_equal(fit.to_frame().iloc[:, :4], expected)
     for part in "NormalData(n=100", f"{len(fit.prior.atoms)} atoms", "converged (gap":
         assert part in repr(fit)
 

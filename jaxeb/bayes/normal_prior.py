@@ -59,7 +59,7 @@ def normal(
     sampler = Sampler.checked(key, method, draws, warmup, chains, target_accept)
     require_concrete("bayes.normal", data, variance_terms, base_variance, mean_terms, mu, delta)
     pilot = on_host(named := ebml(data, variance_terms, base_variance, mean_terms, mu, delta))
-    model = pilot.procedure.model._replace(data=pilot.data)  # type: ignore[union-attr]
+    model = pilot.procedure.model._replace(data=pilot.data)  # type: ignore[attr-defined]
     with jax.enable_x64(True):
         units, variance, base, mean, _, fixed = _arguments(model)
         defaults = normal_hyperpriors(units, variance, base, mean, fixed)

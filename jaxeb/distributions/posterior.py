@@ -15,14 +15,12 @@ from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data, require_data
 from jaxeb.data.student import NODES, StudentData
 from jaxeb.distributions.base import Distribution, as_key, as_levels, joined
-from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.mixture import Mixture
 
 # Of one unit's posterior, that unit's own argument, and an argument that all units share.
 # None stands for the marginal density, which needs no posterior.
 Summary = Callable[[Any, Any, Any], Array] | None
 
-SEARCH_COST = 128
 NO_NULL = (
     "this prior has no null, so there is no false discovery rate; use lfsr() and svalue(), or fit "
     "eb.point_normal, eb.point_laplace or eb.unimodal"
@@ -118,12 +116,6 @@ def _map(summary: Summary, common: Any, rows: tuple[Data, Any, Any], shared: Any
 
     entries = max((leaf.size for leaf in jax.tree.leaves(common)), default=1)
     entries *= NODES if isinstance(rows[0], StudentData) else 1
-    # A block iterates until its slowest unit is done, so searches take short ones.
-    entries *= (
-        SEARCH_COST
-        if summary is _quantile and entries <= SEARCH_COST and not isinstance(common, Discrete)
-        else 1
-    )
     values, impossible = map_rows(one_unit, rows, entries)
     return jnp.moveaxis(values, 0, -1), impossible
 

@@ -83,18 +83,19 @@ def _scores(name: str, estimator: Any, data: Data, used: Array, parts: list[Arra
     def terms(rows: Array) -> dict[str, Any]:
         return {k: np.asarray(v)[rows] if np.ndim(v) else v for k, v in per_unit.items()}
 
-    scores, messages = [], {}
+    scores: list[Array] = []
+    messages: list[str] = []
     for part in parts:
         rest = np.setdiff1d(used, part)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", JaxebWarning)
             fit = estimator(take(on_host(data), rest), **terms(rest))
-        messages |= dict.fromkeys(str(each.message) for each in caught)
+        messages += [str(each.message) for each in caught]
         if not isinstance(fit, Fit):
             raise TypeError(f"{name!r} gave a {type(fit).__name__}, which has no prior to score")
         posterior = fit.posterior(take(on_host(data), part), **terms(part))
         posterior = posterior["mean"] if isinstance(posterior, dict) else posterior
         scores.append(np.asarray(posterior.log_marginal()))
     if messages:
-        warn(f"{name!r}, in some fold: {next(iter(messages))}")
+        warn(f"{name!r}, in some fold: {messages[0]}")
     return np.concatenate(scores)

@@ -41,7 +41,8 @@ class ConditionalFit(Fit):
         return posterior.replace(prior=prior)
 
     def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
-        prior, data = on_host((posterior.prior, posterior.data))
+        prior: Any = on_host(posterior.prior)
+        data: Any = on_host(posterior.data)
         noise, spread = np.where(data.missing(), np.nan, data.se) ** 2, np.asarray(prior.sd) ** 2
         shrunk = np.nan_to_num(noise / (noise + spread), nan=1.0)
         standard = super()._calibrated_prior(posterior, seen, terms)

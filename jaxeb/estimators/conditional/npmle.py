@@ -58,7 +58,7 @@ def _reveals_noise(fit: ConditionalFit) -> bool:
 
     Then the errors were computed from the estimates, as a proportion's is, and give them away.
     """
-    data = on_host(fit.data)
+    data: Any = on_host(fit.data)
     squares = (((data.estimate - np.asarray(fit.prior.mean)) / data.se) ** 2)[~data.missing()]
     freedom = len(squares) - fit.parameters - 1
     return fit.parameters > 0 and squares.sum() < freedom - TOO_CLOSE * np.sqrt(2 * abs(freedom))

@@ -1,5 +1,7 @@
 """Fewer rows that tell the same, or nearly, for searches that fit many times."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxeb.core.blocks import bucket, pad
@@ -14,7 +16,7 @@ FEW, SAMPLE = 1024, 8192
 FINE, COARSENESS = 0.7, (1.0, 2.0, 3.0)
 
 
-def counted_rows(data: Data, weights: Array) -> tuple[Data, np.ndarray]:
+def counted_rows(data: Data, weights: Array) -> tuple[Any, np.ndarray]:
     """The rows that have information and weight, with equal counts merged, and their weights."""
     data = on_host(data)
     weights = on_host(weights) * ~data.missing()
@@ -25,7 +27,7 @@ def counted_rows(data: Data, weights: Array) -> tuple[Data, np.ndarray]:
     return take(rows, first), np.bincount(group, counts)
 
 
-def few_rows(rows: Data, counts: Array, fine: bool = False) -> tuple[Data, np.ndarray]:
+def few_rows(rows: Data, counts: Array, fine: bool = False) -> tuple[Any, np.ndarray]:
     """Stand-ins with the same low moments, or for a family that has none, an even sample."""
     if len(rows) <= (FEW if rows.can_compress() else SAMPLE):
         return rows, counts

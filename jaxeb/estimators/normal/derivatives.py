@@ -31,7 +31,7 @@ class NormalProcedure(Procedure):
     def weighs_by_precision(self) -> Array:
         return self.model.weighted
 
-    def calibrate(self, fit: NormalFit) -> Robust:
+    def calibrate(self, fit: Any) -> Robust:
         return Robust.of(fit.data, fit.prior, 1.0)
 
     def feedback(self, fit: NormalFit) -> Array:

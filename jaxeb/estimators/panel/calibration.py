@@ -43,7 +43,13 @@ class SampleVariance(Data):
     def peak(self) -> tuple[Array, Array]:
         return jnp.log(self.variance), jnp.minimum(jnp.sqrt(2 / self.df), WIDEST_LOG)
 
-    theta_at, location_at = staticmethod(jnp.exp), staticmethod(jnp.log)
+    @staticmethod
+    def theta_at(location: Array) -> Array:
+        return jnp.exp(location)
+
+    @staticmethod
+    def location_at(theta: Array) -> Array:
+        return jnp.log(theta)
 
 
 class PanelCalibration(Pytree):
