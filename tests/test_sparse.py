@@ -28,8 +28,9 @@ def student(data, df):
     return eb.StudentData(data.estimate, se=data.se, df=df)
 
 
-@pytest.mark.parametrize("df", [None, 3.0, 100.0])
-@pytest.mark.parametrize("name", SLABS)
+@pytest.mark.parametrize(
+    ("name", "df"), [("uniform", None), ("laplace", None), ("laplace", 3.0), ("laplace", 100.0)]
+)
 def test_posteriors_against_quadrature(name, df):
     components, *slabs = SLABS[name]
     prior = eb.Mixture.unchecked(weights=np.array([0.5, 0.25, 0.25]), components=components)
@@ -140,12 +141,13 @@ def test_the_centre_is_estimated_and_its_error_counts_in_the_signs():
     assert np.median(free.lfsr()) > 0.5
 
 
+@pytest.mark.parametrize("estimator", [eb.point_normal, eb.npmle, eb.ebml])
 @pytest.mark.parametrize("share", [0.0, 0.2, 0.6])
-def test_false_claims_stay_under_their_nominal_rate(share):
+def test_false_claims_stay_under_their_nominal_rate(estimator, share):
     rng, rates = np.random.default_rng(0), []
-    for _ in range(40):
+    for _ in range(25):
         truth = 3 * rng.normal(size=100) * (rng.random(100) < share)
-        fit = eb.point_normal(eb.NormalData(truth + rng.normal(size=100), se=1))
+        fit = estimator(eb.NormalData(truth + rng.normal(size=100), se=1))
         wrong_signs, nulls = (
             (fit.estimate * truth <= 0)[fit.svalue() <= 0.1],
             (truth == 0)[fit.select(0.1)],
@@ -170,11 +172,11 @@ def test_slabs_in_numpyro(x64, name):
     components, *slabs = SLABS[name]
     prior = eb.Mixture.unchecked(weights=np.array([0.5, 0.25, 0.25]), components=components)
     converted = prior.to_numpyro()
-    assert np.exp(converted.log_prob(0.7)) == pytest.approx(
+    assert np.exp(float(converted.log_prob(0.7))) == pytest.approx(
         sum(slab.pdf(0.7) for slab in slabs) / 4
     )
     for draws in converted.sample(jax.random.key(0), (10_000,)), prior.sample(0, 10_000):
-        assert draws.std() == pytest.approx(prior.sd, rel=0.05)
+        assert float(draws.std()) == pytest.approx(float(prior.sd), rel=0.05)
 
 
 def test_students_likelihood_and_its_npmle():

@@ -56,8 +56,8 @@ def test_failure_is_never_called_convergence():
     with pytest.warns(eb.JaxebWarning, match="step limit"):
         assert not eb.train(normal, [5, 0], DATA, batch_size=16, max_steps=3).convergence.converged
     # The slope in the variance's root is 0 at the start, which is a saddle.
-    with pytest.warns(eb.JaxebWarning, match="stalled"):
-        assert not eb.train(squared, [0, 0], DATA).convergence.converged
+    fit = eb.train(squared, [0, 0], DATA)
+    assert fit.log_likelihood == pytest.approx(eb.ebml(DATA).log_likelihood)
 
 
 def test_the_log_spline_agrees_with_deconvolver():

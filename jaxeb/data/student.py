@@ -71,7 +71,7 @@ class StudentData(Data):
         half = jnp.minimum(known.df, MOST_FREEDOM) / 2
         squares = jnp.where(self.missing(), 0.0, (known.estimate - farthest) / known.se) ** 2
         high = jnp.log1p(6 / jnp.sqrt(half) + 12 / half)
-        low = -jnp.log1p(squares / (2 * half)) - 6 / jnp.sqrt(half) - 6 / half
+        low = -jnp.log1p(squares / (2 * half)) - 6 / jnp.sqrt(half) - 10 / half
         logs = high - jnp.arange(NODES) * jnp.minimum(
             (high - low) / (NODES - 1), (half + 0.5) ** -0.5
         )
@@ -82,9 +82,13 @@ class StudentData(Data):
         return units, (log_weights - logsumexp(log_weights)) * poison
 
 
+def is_estimates(data: Data) -> bool:
+    return type(data).log_prob in (NormalData.log_prob, StudentData.log_prob)
+
+
 def require_estimates(data: Any, user: str) -> None:
     require_data(data)
-    if type(data).log_prob not in (NormalData.log_prob, StudentData.log_prob):
+    if not is_estimates(data):
         raise TypeError(
             f"{user} needs eb.NormalData or eb.StudentData; got {type(data).__name__}. "
             "eb.npmle takes any family"

@@ -11,8 +11,8 @@ from jaxeb.distributions.base import Distribution
 
 
 class Envelope(Distribution):
-    """Each tail is the heavier of those of `first` and `second`, once `first` has been moved
-    outward by `slack`. The mean is that of `first`, and a draw comes from either, at even odds."""
+    """Each tail is the heavier of those of `first`, with its null moved that way by any `slack`,
+    and of `second`. The mean is that of `first`, and a draw comes from either, at even odds."""
 
     first: Any
     second: Any
@@ -28,22 +28,31 @@ class Envelope(Distribution):
 
     def cdf(self, value: Array) -> Array:
         other = self.second.cdf(value)
-        most = jnp.maximum(self.first.cdf(value + self.slack), other)
-        return jnp.clip(0.5, jnp.minimum(self.first.cdf(value - self.slack), other), most)
+        least, most = (self._toward(side).cdf(value) for side in (1.0, -1.0))
+        return jnp.clip(0.5, jnp.minimum(least, other), jnp.maximum(most, other))
 
     def quantile(self, level: Array) -> Array:
-        first, second = self.first.quantile(level), self.second.quantile(level)
-        lower, upper = (
-            jnp.minimum(first - self.slack, second),
-            jnp.maximum(first + self.slack, second),
-        )
-        return jnp.where(level <= 0.5, lower, upper)
+        def at(level: Array) -> Array:
+            side = jnp.where(level <= 0.5, -1.0, 1.0)
+            return side * jnp.maximum(
+                side * self._toward(side).quantile(level), side * self.second.quantile(level)
+            )
+
+        return jnp.vectorize(at)(level)
 
     def lfsr(self) -> Array:
-        if not hasattr(self.first, "tail"):
+        if self.slack is None:
             return jnp.maximum(self.first.lfsr(), self.second.lfsr())
-        sides = jnp.array([1.0, -1.0])
-        return jnp.maximum(self.first.tail(sides * self.slack, sides).min(), self.second.lfsr())
+        tails = (self._toward(-side).tail(jnp.zeros(()), side) for side in (1.0, -1.0))
+        return jnp.maximum(jnp.minimum(*tails), self.second.lfsr())
+
+    def _toward(self, side: Array) -> Any:
+        if self.slack is None:
+            return self.first
+        parts = self.first.components
+        return self.first.replace(
+            components=parts.moved(side * self.slack * parts.point_masses()[0])
+        )
 
     def sample(self, key: Array, draws: int) -> Array:
         pick, *keys = jax.random.split(key, 3)

@@ -20,7 +20,7 @@ from jaxeb.distributions.posterior import Posterior, Summary
 
 MANY, BATCH, CROWDED = 2**14, 2**11, 40
 SIZES = 0.5, 0.125  # of a cell: in standard errors, and half that in their logs
-TOLERANCE = 3e-3  # of a summary's range within the cell
+TOLERANCE = 1e-3  # of a summary's range within the cell
 DEGREE = 4
 _NODES = chebyshev.chebpts2(DEGREE + 1)
 _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, DEGREE))

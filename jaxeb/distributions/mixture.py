@@ -101,6 +101,10 @@ class Mixture(Distribution):
         joint, log_scale = reweighted(self.weights, self._each(unit, "log_marginal"))
         return jnp.log(joint.sum()) + log_scale
 
+    def component_marginals(self, unit: Data) -> Array:
+        logs = self._each(unit, "log_marginal")
+        return logs if logs.ndim == 1 else jax.nn.logsumexp(logs, axis=0)
+
     def condition(self, unit: Data) -> "Mixture":
         joint, _ = reweighted(self.weights, self._each(unit, "log_marginal"))
         parts = jax.tree.map(

@@ -18,8 +18,8 @@ from jaxeb.distributions.base import Distribution, as_key, as_levels, joined
 from jaxeb.distributions.mixture import Mixture
 
 # Of one unit's posterior, that unit's own argument, and an argument that all units share.
-# None stands for the marginal density, which needs no posterior.
-Summary = Callable[[Any, Any, Any], Array] | None
+# A name is that of a method of the prior, which takes the unit and needs no posterior.
+Summary = Callable[[Any, Any, Any], Array] | str
 
 NO_NULL = (
     "this prior has no null, so there is no false discovery rate; use lfsr() and svalue(), or fit "
@@ -86,7 +86,11 @@ class Posterior(Pytree):
 
     def log_marginal(self) -> Array:
         """The log density of each unit's observation under the prior, or 0 if it is missing."""
-        return self._summarise(None)
+        return self._summarise("log_marginal")
+
+    def component_marginals(self) -> Array:
+        """For a `Mixture` prior, `log_marginal` under each component, in a row each."""
+        return self._summarise("component_marginals")
 
     @in_float64
     def _summarise(self, summary: Summary, each: Any = None, shared: Any = None) -> Array:
@@ -109,8 +113,8 @@ def _map(summary: Summary, common: Any, rows: tuple[Data, Any, Any], shared: Any
     def one_unit(row: tuple[Data, Any, Any]) -> tuple[Array, Array]:
         unit, own, argument = row
         prior = joined(common, own)
-        if summary is None:
-            return prior.log_marginal(unit), False
+        if isinstance(summary, str):
+            return getattr(prior, summary)(unit), False
         posterior = prior.condition(unit)
         return summary(posterior, argument, shared), posterior.is_nan() & ~prior.is_nan()
 

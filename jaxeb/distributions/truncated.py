@@ -50,6 +50,11 @@ class Truncated(Pytree):
     def point_masses(self) -> tuple[Array, Array]:
         return self.low == self.high, self.mode
 
+    def moved(self, shift: Array) -> "Truncated":
+        return self.replace(
+            centre=self.centre + shift, low=self.low + shift, high=self.high + shift
+        )
+
     def _area(self) -> Array:
         slope, left, right = self._about_mode()
         width, straddles = left + right, slope == 0

@@ -1,7 +1,9 @@
 """A fitted prior together with its data."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from jaxeb.core.checks import as_level, as_number, is_weighted, namespace, require_concrete
@@ -78,9 +80,13 @@ class Fit(Result):
         xp = namespace(lower, estimate)
         return xp.minimum(lower, estimate), xp.maximum(upper, estimate)
 
-    def lfsr(self) -> Array:
-        """The local false sign rate: the calibrated chance that the likelier sign is wrong."""
-        return self._effects(self.calibrated()).lfsr()
+    def lfsr(self, new_data: Data | None = None, **terms: Any) -> Array:
+        """The local false sign rate: that of `calibrated`, or more if some effects may be 0."""
+        effects = self._effects(self.calibrated(new_data, **terms))
+        second = self._once("_signs", self._null_leaning)
+        if second is None:
+            return effects.lfsr()
+        return second.lfsr(effects.data, effects.lfsr(), self._own_marginals(new_data, terms))
 
     def svalue(self) -> Array:
         """The expected share of wrong signs among the units whose sign is at least as sure."""
@@ -145,17 +151,30 @@ class Fit(Result):
             "svalue": running_rates(lfsr),
         }
 
-    def _calibration(self) -> Any:
+    def calibration(self) -> Any:
+        """What stands in for the prior in `calibrated`."""
         require_data(self.data)
-        if "_learnt" in vars(self):
-            return vars(self)["_learnt"]
-        learnt = self.procedure.calibrate(self)
-        if not is_traced(learnt):
-            vars(self)["_learnt"] = learnt
-        return learnt
+        return self._once("_calibration", lambda: self.procedure.calibrate(self))
+
+    def _once(self, name: str, learn: Callable[[], Any]) -> Any:
+        learnt = vars(self)
+        if name not in learnt:
+            if is_traced(value := learn()):
+                return value
+            learnt[name] = value
+        return learnt[name]
+
+    def _null_leaning(self) -> Any:
+        data = self._effects(self.calibrated()).data
+        return self.procedure.null_leaning(self, data, self._own_marginals(None, {}))
+
+    def _own_marginals(self, new_data: Data | None, terms: dict[str, Any]) -> Array:
+        """None unless each unit has a prior of its own."""
+        posterior = self._effects(self.posterior(new_data, **terms))
+        return posterior.log_marginal() if jax.tree.leaves(posterior.prior.split()[1]) else None
 
     def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
-        return self._calibration() if seen else self._calibration().of_new_units(posterior.data)
+        return self.calibration() if seen else self.calibration().of_new_units(posterior.data)
 
     def _effects(self, posterior: Any) -> Posterior:
         return posterior

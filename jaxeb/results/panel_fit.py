@@ -140,7 +140,7 @@ class PanelFit(Fit):
 
     def calibrated(self, new_data: Any = None) -> dict[str, Posterior]:  # type: ignore[override]
         """The uncertainty about each unit's "mean" and "variance". `interval` is for the mean."""
-        return self._calibration().posteriors(self, self._panel(new_data), seen=new_data is None)
+        return self.calibration().posteriors(self, self._panel(new_data), seen=new_data is None)
 
     def dependence(self) -> Dependence:
         panel, prior = self._panel(None).adjusted(on_host(self.coef)), on_host(self.prior)

@@ -5,9 +5,29 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxeb.core.checks import warn
+from jaxeb.core.checks import namespace, warn
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.core.transforms import on_host
+from jaxeb.distributions.interpolated import Interpolated
+
+
+class NullLeaning(Pytree):
+    """A `prior` with a point mass at 0, and the `odds` of the units' own priors against it."""
+
+    prior: Any
+    odds: Array
+
+    @in_float64
+    def lfsr(self, data: Any, calibrated: Array, own: Array) -> Array:
+        """At least `calibrated`. `own` is each unit's log marginal under its own prior."""
+        posterior = Interpolated.unchecked(prior=self.prior, data=data)
+        calibrated, own, odds, rates = on_host((calibrated, own, self.odds, posterior.lfsr()))
+        xp = namespace(calibrated, rates)
+        if odds is not None:
+            ratios = odds * xp.exp(xp.minimum(own - on_host(posterior.log_marginal()), 500.0))
+            rates = (rates + ratios * calibrated) / (1 + ratios)
+        return jax.device_put(xp.maximum(calibrated, rates))
 
 
 class Procedure(Pytree):
@@ -22,6 +42,10 @@ class Procedure(Pytree):
     def calibrate(self, fit: Any) -> Any:
         """A prior, or the like, under which the fitted units' posteriors have honest tails."""
         raise NotImplementedError
+
+    def null_leaning(self, fit: Any, data: Any, own: Array) -> NullLeaning | None:
+        """A second opinion on the signs of the fitted units, if their calibration needs one."""
+        return None
 
     def frequencies(self) -> Array:
         """How many units each row stands for."""

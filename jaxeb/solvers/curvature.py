@@ -10,25 +10,40 @@ from jax.flatten_util import ravel_pytree
 from jaxeb.core.pytree import Array
 
 MAX_PARAMETERS = 2048
-# With the Hessian's diagonal at 1, the curvatures of a direction without effect, and of a saddle.
-FLAT, SADDLE = 1e-9, -0.01
+FLAT = 1e-9  # the curvature of a direction without effect, with the Hessian's diagonal at 1
+PROBES = 2.0 ** np.arange(-4, 7)
 
 
 def count_parameters(params: Any) -> int:
     return sum(np.size(leaf) for leaf in jax.tree.leaves(params))
 
 
-def predicted_gain(loss: Any, params: Any) -> float:
-    """What a Newton step would gain. It is infinite at a saddle or a maximum."""
+def predicted_gain(loss: Any, params: Any) -> tuple[float, Any]:
+    """What a Newton step would gain, or more if a probe does; and the best point probed, or None.
+
+    Probes follow the most negative curvature, which may be a saddle's or only a flat ridge's.
+    """
     gradient, hessian = map(np.asarray, _derivatives(loss, params))
     if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
-        return np.inf
+        return np.inf, None
     diagonal = abs(np.diag(hessian))
     scale = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
     curvatures, directions = np.linalg.eigh(scale[:, None] * hessian * scale)
-    if curvatures[0] < SADDLE:
-        return np.inf
-    return float(((scale * gradient) @ directions) ** 2 @ (0.5 / np.maximum(abs(curvatures), FLAT)))
+    gain = float(((scale * gradient) @ directions) ** 2 @ (0.5 / np.maximum(abs(curvatures), FLAT)))
+    if curvatures[0] > -FLAT:
+        return gain, None
+    (flat, unravel), direction = ravel_pytree(params), scale * directions[:, 0]
+    # Lengths in nats, and in the parameters' own units.
+    lengths = np.outer([1, -1], np.outer([1, 1 / abs(direction).max()], PROBES)).ravel()
+    points = [unravel(np.asarray(flat) + length * direction) for length in np.append(0, lengths)]
+    values = np.nan_to_num([evaluate(loss, point) for point in points], nan=np.inf)
+    fall = values[0] - values.min()
+    return max(gain, fall), points[values.argmin()] if fall > 0 else None
+
+
+@jax.jit
+def evaluate(loss: Any, params: Any) -> Array:
+    return loss(params)
 
 
 @jax.jit

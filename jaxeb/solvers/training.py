@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxeb.core.pytree import Array, select
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
-from jaxeb.solvers.curvature import MAX_PARAMETERS, count_parameters, predicted_gain
+from jaxeb.solvers.curvature import MAX_PARAMETERS, count_parameters, evaluate, predicted_gain
 
 ROUND = 20  # steps between looks at the whole loss
 BAD_ROUNDS = 3  # without a new best, after which the steps are halved
@@ -60,7 +60,7 @@ def minimise(loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng
         gap_tolerance(np.asarray(loss.weight)), MINIBATCH_TOLERANCE * bool(plan.batch_size)
     )
     stop = _Stationary(loss, tolerance) if held_out is None else _HeldOut(held_out, plan.patience)
-    lowest, safe, bad_rounds = float(_evaluate(loss, params)), (params, state), 0
+    lowest, safe, bad_rounds = float(evaluate(loss, params)), (params, state), 0
     stop.status_after(params, lowest, steps)
     history, status = [(0, lowest, stop.latest)], None
     hidden = None if plan.progress is None else not plan.progress
@@ -79,6 +79,9 @@ def minimise(loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng
             if bad_rounds >= BAD_ROUNDS:
                 rate, bad_rounds = 0.0 if searches else rate / 2, 0
             status = stop.status_after(params, value, steps)
+            if status is None and stop.escape is not None:
+                params, stop.escape = jax.tree.map(np.asarray, stop.escape), None
+                (state, rate), bad_rounds = _start(optimizer, params), 0
             history.append((steps, value, stop.latest))
             bar.set_postfix(loss=f"{value:.8g}", refresh=False)
             bar.update(int(taken))
@@ -95,6 +98,8 @@ def minimise(loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng
 
 class _Stationary:
     """Keeps the lowest point, and checks its curvature once the loss has stopped falling."""
+
+    escape: Any = None  # a way out of a saddle
 
     def __init__(self, loss: Loss, tolerance: float) -> None:
         self.loss, self.tolerance, self.next_check, self.checked = loss, tolerance, 0.0, False
@@ -114,19 +119,21 @@ class _Stationary:
         if count_parameters(self.params) > MAX_PARAMETERS:
             return Status.UNCHECKED
         if not self.checked:
-            self.gap, self.checked = predicted_gain(self.loss, self.params), True
+            (self.gap, self.escape), self.checked = predicted_gain(self.loss, self.params), True
         return Status.MINIMUM if self.gap <= self.tolerance else None
 
 
 class _HeldOut:
     """Keeps the point that is best for the held-out rows."""
 
+    escape: Any = None
+
     def __init__(self, loss: Loss, patience: int) -> None:
         self.loss, self.patience, self.waited = loss, patience, 0
         self.params, self.lowest, self.gap, self.latest = None, np.inf, np.nan, np.nan
 
     def status_after(self, params: Any, value: float, steps: int) -> Status | None:
-        self.latest = float(_evaluate(self.loss, params))
+        self.latest = float(evaluate(self.loss, params))
         gained = self.latest < self.lowest - gap_tolerance(np.asarray(self.loss.weight))
         self.waited = 0 if gained else self.waited + 1
         if self.latest < self.lowest or self.params is None:
@@ -167,11 +174,6 @@ def _searches(optimizer: Any, params: Any) -> bool:
 
     state = jax.eval_shape(optimizer.init, params)
     return all(optax.tree_utils.tree_get_all_with_path(state, name) for name in ("value", "grad"))
-
-
-@jax.jit
-def _evaluate(loss: Loss, params: Any) -> Array:
-    return loss(params)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -13,13 +13,15 @@ from jaxeb.core.pytree import Array, is_traced, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
 from jaxeb.data.normal import NormalData, is_normal
+from jaxeb.data.student import is_estimates
 from jaxeb.distributions.cells import Cells, peaks
 from jaxeb.distributions.left_out import LeftOut, SmoothNormals, SmoothPeaks
 from jaxeb.distributions.normal import Normal
 from jaxeb.estimators.nonparametric.bandwidth import Smoothed
 from jaxeb.estimators.nonparametric.few_rows import counted_rows, few_rows
+from jaxeb.estimators.nonparametric.signs import null_leaning
 from jaxeb.estimators.nonparametric.smoothing import OnCells, smooth_normal
-from jaxeb.results.procedure import Procedure
+from jaxeb.results.procedure import NullLeaning, Procedure
 
 HIDDEN = 2.0  # standard errors of a variance, which an atom with few units may hide
 MAX_CLUSTERS, MOST_SCATTERED = 192, 0.25
@@ -100,7 +102,20 @@ def _components(
     return xp.append(masses, 1 - kept_share + 1 / total), components
 
 
-class Smoothing(Procedure):
+class WaryOfZeros(Procedure):
+    """For a fit whose prior has no null."""
+
+    @in_float64
+    def null_leaning(self, fit: Any, data: Any, own: Array) -> NullLeaning | None:
+        if not is_estimates(data):
+            return None
+        smooth = fit.calibration()
+        if own is not None or not isinstance(smooth, LeftOut):
+            smooth = calibrated_prior(data, self.frequencies())
+        return null_leaning(data, self.frequencies(), smooth.components, own)
+
+
+class Smoothing(WaryOfZeros):
     """For a fit whose uncertainty is that of the smooth prior. `weights` count the units."""
 
     weights: Array

@@ -9,11 +9,11 @@ from jaxeb.core.derivatives import HOLD_FIXED
 from jaxeb.core.pytree import Array, Static
 from jaxeb.data.normal import NormalData
 from jaxeb.distributions.robust import Robust
+from jaxeb.estimators.nonparametric.calibration import WaryOfZeros
 from jaxeb.estimators.normal.fitting import Model, objective_of, report
 from jaxeb.estimators.normal.objectives import Moments
 from jaxeb.estimators.normal.standard_form import standardise
 from jaxeb.results.normal_fit import NormalFit
-from jaxeb.results.procedure import Procedure
 from jaxeb.solvers import implicit
 from jaxeb.solvers.variance.conditions import AtMinimum, MomentsMatch, components_of
 from jaxeb.solvers.variance.descent import Minimum
@@ -22,7 +22,7 @@ NO_ORACLE = f"the oracle's optimum can lie at infinity, so it has no derivative;
 _CONSTANT = ("data", "procedure", "convergence", "on_boundary", "base_variance")
 
 
-class NormalProcedure(Procedure):
+class NormalProcedure(WaryOfZeros):
     """`kind` is the class of the objective, and `model` is without its data."""
 
     kind: Static

@@ -15,9 +15,8 @@ from jaxeb.data.panel import PanelData
 from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.located import Located
 from jaxeb.distributions.posterior import Posterior
-from jaxeb.estimators.nonparametric.calibration import calibrated_prior
+from jaxeb.estimators.nonparametric.calibration import WaryOfZeros, calibrated_prior
 from jaxeb.estimators.panel.pilot import covariate_centre
-from jaxeb.results.procedure import Procedure
 
 WIDEST_LOG = (
     0.7  # a sample variance's likelihood has a long right tail, which its width understates
@@ -79,7 +78,7 @@ class PanelCalibration(Pytree):
         return {"mean": Posterior.unchecked(prior=prior, data=means), "variance": variances}
 
 
-class PanelProcedure(Procedure):
+class PanelProcedure(WaryOfZeros):
     """The `offset` from the pilot at which the default means were chosen."""
 
     offset: Array

@@ -19,13 +19,11 @@ from jaxeb.distributions.mixture import Mixture
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.estimators.nonparametric.calibration import Smoothing
 from jaxeb.estimators.nonparametric.few_rows import counted_rows, few_rows
+from jaxeb.estimators.nonparametric.signs import NULL_UNITS
 from jaxeb.estimators.review import review_units
 from jaxeb.results.sparse_fit import SparseFit
 from jaxeb.solvers.convergence import Convergence
 
-# The data bound the null's weight only from above, so calibration leans toward it by this many
-# units, as Stephens (2017) does.
-NULL_UNITS = 9.0
 CENTRE_ERRORS = 3.0
 
 
@@ -81,13 +79,16 @@ class SparseProcedure(Smoothing):
     center: Array
     solver: Static
 
+    def null_leaning(self, fit: Any, data: Any, own: Array) -> None:
+        return None
+
     @in_float64
     def calibrate(self, fit: Any) -> Any:
         sample = Sample.of(fit.data, self.weights, self.center)
         prior = self.solver.value(sample, NULL_UNITS).prior
         information = sample.centre_scores(prior)[1] if sample.free else np.inf
         slack = CENTRE_ERRORS / np.sqrt(max(information, sample.rows.se.max() ** -2))
-        return Envelope(_moved(prior, sample.origin), super().calibrate(fit), slack)
+        return Envelope(_moved(prior, sample.origin), super().calibrate(fit), slack or None)
 
 
 def fit_sparse(name: str, solver: Solver, data: Data, center: Any, weights: Any) -> SparseFit:

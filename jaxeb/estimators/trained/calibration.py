@@ -17,7 +17,7 @@ class Training(Smoothing):
     @in_float64
     def calibrate(self, fit: Any) -> Any:
         if not isinstance(fit.prior, Normal):
-            return Envelope(fit.prior, super().calibrate(fit), 0.0)
+            return Envelope(fit.prior, super().calibrate(fit), None)
         # Held-out residuals show the error in the fitted means, and the others hide it.
         if fit.held_out.any():
             return Robust.of(fit.data, fit.prior, self.weights * fit.held_out)
