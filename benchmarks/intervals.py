@@ -70,6 +70,10 @@ DESIGNS: dict[str, Draw] = {
     "neighbourhoods": normal_design(eb.Normal(0, sd=0.12), neighbourhoods),
     "sparse": normal_design(sparse(0.9), ones),
     "half-null": normal_design(sparse(0.5), ones),
+    "few-precise": normal_design(
+        eb.Normal(0, sd=1), lambda rng, n: np.where(np.arange(n) < 5, 0.01, 1.0)
+    ),
+    "any-precision": normal_design(sparse(0.3), lambda rng, n: 10 ** rng.uniform(-3, 1, n)),
     "wide": normal_design(eb.Normal(0, sd=30), ones),
     "batting": counts(lambda rng, n: rng.beta(80, 220, n), 20, 600, binomial=True),
     "few-trials": counts(lambda rng, n: rng.beta(0.5, 1.5, n), 2, 30, binomial=True),

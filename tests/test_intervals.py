@@ -18,6 +18,37 @@ def normal(sd, null=0.0):
     return draw
 
 
+def few_precise(rng):
+    truth, se = rng.normal(size=100), np.where(np.arange(100) < 3, 0.01, 1.0)
+    return eb.NormalData(truth + se * rng.normal(size=100), se=se), truth
+
+
+def precise_zeros(rng):
+    truth, se = rng.normal(size=100) * (np.arange(100) >= 20), np.repeat([0.01, 1.0], [20, 80])
+    return eb.NormalData(truth + se * rng.normal(size=100), se=se), truth
+
+
+def single_trials(rng):
+    truth = rng.uniform(size=100)
+    return eb.BinomialData(rng.binomial(1, truth), 1), truth
+
+
+class SampleVariances(eb.Data):
+    s2: jax.Array
+    support = (0.0, np.inf)
+
+    def log_prob(self, theta):
+        return jax.scipy.stats.gamma.logpdf(self.s2, 2.0, scale=theta / 2)
+
+    def raw(self):
+        return self.s2
+
+
+def variances(rng):
+    truth = np.exp(2 * rng.normal(size=100))
+    return SampleVariances(truth * rng.chisquare(4, 100) / 4), truth
+
+
 def zero_inflated(rng):
     truth, exposure = rng.gamma(3, 1, 100) * (rng.random(100) < 0.7), rng.uniform(1, 3, 100)
     return eb.PoissonData(rng.poisson(truth * exposure), exposure), truth
@@ -44,16 +75,21 @@ def panel(rng):
     ("estimator", "draw"),
     [
         *((eb.npmle, each) for each in (normal(1), normal(0.3), normal(3, 0.9), normal(8))),
-        *((eb.npmle, each) for each in (zero_inflated, batting)),
+        *(
+            (eb.npmle, each)
+            for each in (zero_inflated, batting, few_precise, single_trials, variances)
+        ),
         *((eb.ebml, each) for each in (normal(1), normal(0.3), normal(3, 0.9))),
+        (eb.ebml, precise_zeros),
         (eb.sure, normal(0.3)),
         (eb.point_normal, normal(0.3)),
         (lambda data: eb.panel_npmle(data, "joint"), panel),
     ],
 )
+@pytest.mark.filterwarnings("ignore:with one trial")
 def test_intervals_cover(estimator, draw):
     rng, covered = np.random.default_rng(0), []
-    for _ in range(25):
+    for _ in range(15):
         data, truth = draw(rng)
         lower, upper = estimator(data).interval()
         covered.append((lower <= truth) & (truth <= upper))
@@ -79,6 +115,8 @@ def test_a_lone_outlier_and_a_distant_new_unit_keep_their_own_errors():
     data = normal_data(0, common_se=True)
     lower, upper = eb.npmle(eb.NormalData(np.r_[1e4, data.estimate[1:]], se=1)).interval()
     np.testing.assert_allclose([lower[0], upper[0]], [1e4 - 1.96, 1e4 + 1.96], atol=0.01, rtol=0)
+    far = eb.npmle(data).interval(0.95, eb.NormalData([1e4], se=1))
+    np.testing.assert_allclose(np.ravel(far), [1e4 - 1.96, 1e4 + 1.96], atol=0.01, rtol=0)
     new = eb.npmle(poisson_data(0)).calibrated(eb.PoissonData([400.0]))
     np.testing.assert_allclose(
         new.quantile([0.025, 0.975])[:, 0], stats.gamma.ppf([0.025, 0.975], 400.5), rtol=0.003

@@ -10,6 +10,7 @@ from jaxeb.core.checks import as_floats, namespace
 from jaxeb.core.fast_exp import HIGHEST_LOG
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data
+from jaxeb.solvers.units import LOWEST_LOG
 
 
 class Distribution(Pytree):
@@ -58,7 +59,7 @@ def log_kernels_of(unit: Data, atoms: Any) -> Array:
 
 def reweighted(weights: Array, logs: Array) -> tuple[Array, Array]:
     """The weights times the likelihoods, and the log of a scale that was divided out of them."""
-    top = jax.lax.stop_gradient(jnp.where(weights > 0, logs, -jnp.inf).max())
+    top = jax.lax.stop_gradient(jnp.where(weights > 0, logs, LOWEST_LOG).max(initial=LOWEST_LOG))
     # A component without weight keeps its likelihood, which is the slope in that weight.
     return weights * jnp.exp(jnp.where(logs - top > HIGHEST_LOG, HIGHEST_LOG, logs - top)), top
 

@@ -66,6 +66,9 @@ class Cells(NamedTuple):
                 return cells
         return None
 
+    def flat(self) -> Array:
+        return np.diff(self.edges) / np.ptp(self.edges)
+
     def kernels(self, centres: Array, variances: Array) -> Array:
         """Each normal's mass in each cell. What lies past the last cells falls into them."""
         from scipy.special import ndtr
@@ -93,7 +96,14 @@ def _peaks(rows: Data) -> tuple[Array, Array]:
 
 @jax.jit
 def _log_likelihoods(rows: Data, atoms: Array) -> Array:
-    return (log_kernels(rows, atoms) + jax.vmap(type(rows).log_constant)(rows)).T
+    logs = (log_kernels(rows, atoms) + jax.vmap(type(rows).log_constant)(rows)).T
+    return off_the_ends(logs, atoms, rows)
+
+
+def off_the_ends(logs: Array, atoms: Array, family: Data) -> Array:
+    """A formula may have no value at an end of the support, as a variance's has none at 0."""
+    at_end = (atoms == family.support[0]) | (atoms == family.support[1])
+    return jnp.where(at_end & jnp.isnan(logs), -jnp.inf, logs)
 
 
 _theta_at = jax.jit(lambda family, places: family.theta_at(jnp.asarray(places)), static_argnums=0)

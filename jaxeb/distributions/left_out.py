@@ -11,12 +11,13 @@ import numpy as np
 
 from jaxeb.core.blocks import bucket, pad
 from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, take
+from jaxeb.core.pytree import Array, Static, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
+from jaxeb.data.log_axis import Logged
 from jaxeb.data.normal import NormalData
 from jaxeb.distributions.base import Distribution, log_kernels_of, reweighted
-from jaxeb.distributions.cells import Cells
+from jaxeb.distributions.cells import Cells, off_the_ends
 from jaxeb.distributions.discrete import Discrete
 from jaxeb.distributions.mixture import Mixture
 
@@ -47,13 +48,24 @@ class LeftOut(Distribution):
 class SmoothNormals(LeftOut):
     """For normal data."""
 
-    def condition(self, unit: Data) -> Any:
-        weights = self._others(self.components.log_marginal(unit))
-        return Mixture.unchecked(weights=weights, components=self.components).condition(unit)
+    def condition(self, unit: Any) -> Any:
+        # The wide component stretches to a unit beyond it, as a heavy tail would.
+        parts = self.components
+        reach = jnp.where(
+            unit.missing(), 0.0, (unit.estimate - parts.mean[-1]) ** 2 - 4 * unit.se**2
+        )
+        parts = parts.replace(var=jnp.asarray(parts.var).at[-1].max(reach))
+        weights = self._others(parts.log_marginal(unit))
+        return Mixture.unchecked(weights=weights, components=parts).condition(unit)
 
 
 class SmoothPeaks(SmoothNormals):
-    """For any family whose units are precise enough to be normal on the axis of their peaks."""
+    """For any family whose units are precise enough to be normal on the axis of their peaks.
+
+    If `logged`, the components lie on the log of the family's own axis.
+    """
+
+    logged: Static
 
     def on_cells(self, cells: Cells | None) -> LeftOut:
         """The same prior for less precise units, if there are cells that resolve them."""
@@ -63,15 +75,16 @@ class SmoothPeaks(SmoothNormals):
             cells.kernels(self.components.mean, self.components.var),
             bucket(len(cells.atoms)),
         )
-        table[-1] = np.diff(cells.edges) / np.ptp(cells.edges)
+        table[-1] = cells.flat()
         grid = (
             pad(table.T, size, 0.0).T,
             pad(cells.atoms, size),
             *pad((cells.bounds, cells.edges), size + 1),
         )
-        return SmoothCells(self.weights, self.share, self.components, *grid)
+        return SmoothCells(self.weights, self.share, self.components, self.logged, *grid)
 
     def condition(self, unit: Data) -> Any:
+        unit = Logged.unchecked(inner=unit) if self.logged.value else unit
         location, width = unit.harmless().peak()
         estimate = jnp.where(unit.missing(), jnp.nan, location)
         return OnAxis(super().condition(NormalData.unchecked(estimate=estimate, se=width)), unit)
@@ -80,6 +93,7 @@ class SmoothPeaks(SmoothNormals):
 class SmoothCells(LeftOut):
     """For any family. Each row of `table` spreads one component over the cells between `edges`."""
 
+    logged: Static
     table: Array
     atoms: Array
     edges: Array
@@ -88,7 +102,8 @@ class SmoothCells(LeftOut):
     @in_float64
     def of_new_units(self, data: Data) -> LeftOut:
         """New units may lie beyond the cells, or need finer ones."""
-        prior, data = on_host((SmoothPeaks(self.weights, 0.0, self.components), data))
+        prior, data = on_host((SmoothPeaks(self.weights, 0.0, self.components, self.logged), data))
+        data = Logged.unchecked(inner=data) if self.logged.value else data
         rows = take(data, ~data.missing())
         if not len(rows):
             return self
@@ -98,7 +113,8 @@ class SmoothCells(LeftOut):
         )
 
     def condition(self, unit: Data) -> Any:
-        likelihoods = reweighted(1.0, log_kernels_of(unit, self.atoms))[0]
+        logs = off_the_ends(log_kernels_of(unit, self.atoms), self.atoms, unit)
+        likelihoods = reweighted(1.0, logs)[0]
         joint = self._others(jnp.log(self.table @ likelihoods)) @ self.table * likelihoods
         joint *= jnp.where(unit.valid(), 1.0, jnp.nan) / joint.sum()
         return Histogram.unchecked(atoms=self.atoms, weights=joint, edges=self.edges)

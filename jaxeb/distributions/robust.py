@@ -23,6 +23,7 @@ from jaxeb.distributions.normal import Normal
 DISTANCES = np.append(np.linspace(0, 4, 81)[:-1], np.geomspace(4, 4000, 112))
 ANGLES = np.linspace(0, np.pi / 2, 49)
 TRIALS = np.linspace(-4, 6, 41)  # of the worst bias, in sds of the noise beyond the distance
+BANDS, CLEAR = 4, 2.5  # and by how many standard errors one must stand out
 
 
 class Symmetric(Distribution):
@@ -52,13 +53,15 @@ class Symmetric(Distribution):
 
 
 class Robust(Distribution):
-    """Shrinkage by `prior`, whose variance falls short of the effects' by `excess`.
+    """Shrinkage by `prior`, whose variance falls short of the effects' by `excess`: one value
+    for each band of sampling variances between `cuts`.
 
     `mean_doubt` and `variance_doubt` are the sampling variances of its mean and of its variance.
     """
 
     prior: Normal
     mean_doubt: Array
+    cuts: Array
     excess: Array
     variance_doubt: Array
     table: Array
@@ -78,21 +81,28 @@ class Robust(Distribution):
     def _of(data: NormalData, prior: Normal, counts: Array) -> "Robust":
         residuals, noise, spread, counts = _known(data, prior, counts)
         weights = counts / (noise + spread)
-        weights /= weights.sum()
-        fitted = weights @ spread
-        found = weights @ (residuals**2 - noise)
-        doubt = 2 * jnp.sum(weights**2 * (noise + spread) ** 2 / jnp.where(counts > 0, counts, 1.0))
+        excess, doubt = _shortfall(residuals, noise, spread, weights, counts)
         # The mean of a variance that is known to be positive, under a flat prior.
-        score = found / jnp.sqrt(doubt)
-        found += jnp.sqrt(doubt) * jnp.exp(jax.scipy.stats.norm.logpdf(score) - log_ndtr(score))
-        spread += (excess := jnp.maximum(found - fitted, 0.0))
+        score = (excess + jnp.average(spread, weights=weights)) / jnp.sqrt(doubt)
+        excess += jnp.sqrt(doubt) * jnp.exp(jax.scipy.stats.norm.logpdf(score) - log_ndtr(score))
+        excess = jnp.maximum(excess, 0.0)
+
+        # A band of precision whose effects clearly vary more than the rest has its own excess.
+        some = jnp.where(counts > 0, noise, jnp.nan)[:: max(1, len(noise) // 4096)]
+        cuts = jnp.nanquantile(jax.lax.stop_gradient(some), np.arange(1, BANDS) / BANDS)
+        band = _band(cuts, noise)
+        own, doubts = jax.vmap(
+            lambda index: _shortfall(residuals, noise, spread, weights * (band == index), counts)
+        )(np.arange(2 * BANDS - 1))
+        excess = jnp.where(own - CLEAR * jnp.sqrt(doubts) > excess, own + jnp.sqrt(doubts), excess)
+        spread += excess[band]
         kurtosis = fourth_moment_ratio(residuals, noise, spread, weights, counts)
-        return Robust(prior, 0.0, excess, doubt, worst_scores(jnp.maximum(kurtosis, 3.0)))
+        return Robust(prior, 0.0, cuts, excess, doubt, worst_scores(jnp.maximum(kurtosis, 3.0)))
 
     def split(self) -> tuple[Self, Self]:
         shared, own = self.prior.split()
         doubts = (None, self.mean_doubt) if np.ndim(self.mean_doubt) else (self.mean_doubt, None)
-        blank = self.replace(excess=None, variance_doubt=None, table=None)
+        blank = self.replace(cuts=None, excess=None, variance_doubt=None, table=None)
         return self.replace(prior=shared, mean_doubt=doubts[0]), blank.replace(
             prior=own, mean_doubt=doubts[1]
         )
@@ -110,7 +120,7 @@ class Robust(Distribution):
         # Errors in the hyperparameters add to the noise, as in Prasad and Rao (1990).
         of_share = jnp.where(missing, 0.0, jnp.minimum(self.variance_doubt / variance, variance))
         noise = (1 - shrunk) ** 2 * noise + shrunk**2 * (self.mean_doubt + 2 * of_share)
-        bias = shrunk**2 * (self.prior.var + self.excess)
+        bias = shrunk**2 * (self.prior.var + jnp.asarray(self.excess)[_band(self.cuts, unit.se**2)])
         row = jnp.arctan2(safe_sqrt(bias), safe_sqrt(noise)) / ANGLES[1]
         index = jnp.clip(row.astype(int), 0, len(ANGLES) - 2)
         scores = self.table[index] + (row - index) * (self.table[index + 1] - self.table[index])
@@ -151,6 +161,20 @@ def worst_scores(kurtosis: Array) -> Array:
 
     worst = ((1 - chance) * beyond(small) + chance * beyond(large)).max(axis=-1)
     return jax.lax.cummax(-ndtri(jnp.clip(worst / 2, 1e-300, 0.5)), axis=1)
+
+
+def _band(cuts: Array, noise: Array) -> Array:
+    """Units that equal a cut have a band of their own."""
+    return jnp.sum(1 * (noise[..., None] > cuts) + (noise[..., None] >= cuts), axis=-1)
+
+
+def _shortfall(
+    residuals: Array, noise: Array, spread: Array, weights: Array, counts: Array
+) -> tuple[Array, Array]:
+    """The mean variance that the prior leaves unexplained, and the variance of that mean."""
+    weights /= jnp.where(weights.any(), weights.sum(), 1.0)
+    doubt = 2 * jnp.sum((weights * (noise + spread)) ** 2 / jnp.where(counts > 0, counts, 1.0))
+    return weights @ (residuals**2 - noise - spread), jnp.maximum(doubt, 1e-300)
 
 
 def _known(data: NormalData, prior: Normal, counts: Array) -> tuple[Array, ...]:

@@ -96,6 +96,8 @@ def _scores(name: str, estimator: Any, data: Data, used: Array, parts: list[Arra
         posterior = fit.posterior(take(on_host(data), part), **terms(part))
         posterior = posterior["mean"] if isinstance(posterior, dict) else posterior
         scores.append(np.asarray(posterior.log_marginal()))
+    if not np.isfinite(np.concatenate(scores)).all():
+        messages.append("a unit was impossible under the prior of the others")
     if messages:
         warn(f"{name!r}, in some fold: {messages[0]}")
     return np.concatenate(scores)

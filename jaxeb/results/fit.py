@@ -66,19 +66,16 @@ class Fit(Result):
     ) -> tuple[Array, Array]:
         """Lower and upper ends that hold the effects of a share `level` of the units, on average.
 
-        They are quantiles of `calibrated`, stretched if need be to hold the posterior mean.
+        They are quantiles of `calibrated`, stretched if need be to hold a fitted unit's estimate.
         """
         level = as_level(level)
         lower, upper = self._effects(self.calibrated(new_data, **terms)).quantile(
             [(1 - level) / 2, (1 + level) / 2]
         )
-        estimate = (
-            self.estimate
-            if new_data is None
-            else self._effects(self.posterior(new_data, **terms)).mean
-        )
-        xp = namespace(lower, estimate)
-        return xp.minimum(lower, estimate), xp.maximum(upper, estimate)
+        if new_data is not None:
+            return lower, upper
+        xp = namespace(lower, self.estimate)
+        return xp.minimum(lower, self.estimate), xp.maximum(upper, self.estimate)
 
     def lfsr(self, new_data: Data | None = None, **terms: Any) -> Array:
         """The local false sign rate: that of `calibrated`, or more if some effects may be 0."""

@@ -15,37 +15,70 @@ MAX_FITS = 40
 CLOSE = 0.04  # relative, in the root of the drop
 
 
+class Peaks(NamedTuple):
+    """The units' likelihoods as normal curves, and how many units each stands for."""
+
+    places: Array
+    widths: Array
+    counts: Array
+
+
 class Smoothed(NamedTuple):
-    """The best mixture of normals of one `variance`, with `masses` on `centres`."""
+    """The best mixture of normals of one `variance`, with `masses` on `centres`.
+
+    A share `flat` of the prior is spread evenly instead.
+    """
 
     variance: Array
     centres: Array
     masses: Array
     log_likelihood: Array
+    flat: Array = 0.0
+
+    def shares(self, units: Peaks) -> Array:
+        """Units by components: the posterior probabilities."""
+        xp = namespace(self.masses, units.places)
+        squares = (units.places[:, None] - self.centres) ** 2 / (units.widths**2 + self.variance)[
+            :, None
+        ]
+        squares = xp.where(self.masses > 0, squares, np.inf)
+        joint = self.masses * xp.exp((squares.min(axis=1, keepdims=True) - squares) / 2)
+        return joint / joint.sum(axis=1, keepdims=True)
 
 
-def allowed_drop(masses: Array) -> Array:
-    """The NPMLE gains about a nat on the true prior for each of its atoms."""
-    xp = namespace(masses)
-    return xp.maximum(SMALLEST_DROP, 1.0 * xp.count_nonzero(masses))
-
-
-def widest(
-    fit: Callable[[Array], Smoothed], widths: Array, counts: Array, drop: Array = None
-) -> Smoothed:
+def widest(fit: Callable[[Array], Smoothed], units: Peaks, drop: Array = None) -> Smoothed:
     """The `fit` whose log-likelihood is `drop` below the unsmoothed one's, by regula falsi.
 
     The root of the drop is close to linear in the log of the variance, once it is not 0.
     """
-    xp, rough = namespace(widths, counts), on_host(fit(0.0 * widths[0]))
-    drop = allowed_drop(rough.masses) if drop is None else drop
-    narrowest = widths.min()
-    guess = narrowest**2 * xp.sqrt(drop / (counts @ (narrowest / widths) ** 4)) * 2
+    xp, rough = namespace(*units), on_host(fit(0.0 * units.widths[0]))
+    noise, served = units.widths**2, units.counts[:, None] * rough.shares(units)
+
+    def allowed(variance: Array) -> Array:
+        """The NPMLE gains about a nat on the true prior for each atom, and more for one that a
+        precise unit has pinned: the log of how much more sharply the atom is then placed."""
+        if drop is not None:
+            return drop
+        sharp, blunt = ((noise.min() / (noise + v)) @ served + 1e-300 for v in (0.0, variance))
+        gains = xp.maximum(1.0, (1 + xp.log(sharp / blunt)) / 2)
+        return xp.maximum(SMALLEST_DROP, gains @ (rough.masses > 0))
+
+    # Several variances may have the same drop, so the search starts among the wide ones.
+    order = xp.argsort(rough.centres)
+    quartiles = xp.searchsorted(xp.cumsum(rough.masses[order]), xp.array([0.25, 0.75]))
+    guess = 4 * noise.min() / xp.sqrt(units.counts @ (noise.min() / noise) ** 2)
+    guess += xp.diff(rough.centres[order][quartiles])[0] ** 2
 
     def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
         _, trial, low, high, _, count = state
         found = on_host(fit(guess * xp.exp(trial)))
-        misfit = xp.sqrt(xp.maximum(rough.log_likelihood - found.log_likelihood, 0.0) / drop) - 1
+        misfit = (
+            xp.sqrt(
+                xp.maximum(rough.log_likelihood - found.log_likelihood, 0.0)
+                / allowed(found.variance)
+            )
+            - 1
+        )
         low, high = choose(misfit < 0, ((trial, misfit), high), (low, (trial, misfit)))
         bracketed = (low[1] < 0) & (high[1] > 0)
         share = xp.clip(low[1] / xp.where(bracketed, low[1] - high[1], 1.0), 0.15, 0.85)
@@ -54,6 +87,12 @@ def widest(
         )
         return found, trial, low, high, misfit, count + 1
 
+    def unfinished(state: tuple[Any, ...]) -> Array:
+        found, *_, misfit, count = state
+        # If the data cannot bound the variance, there is nothing to gain past their own range.
+        boundless = (misfit < 0) & (found.variance > (xp.ptp(units.places) ** 2 + noise.max()) * 4)
+        return (abs(misfit) > CLOSE) & (count < MAX_FITS) & ~boundless
+
     zero = np.float64(0)
     start = rough, zero, (zero, zero), (zero, zero), np.float64(1), np.int64(0)
-    return loop(lambda state: (abs(state[4]) > CLOSE) & (state[5] < MAX_FITS), advance, start)[0]
+    return loop(unfinished, advance, start)[0]

@@ -9,15 +9,16 @@ from jaxeb.core.blocks import bucket, pad
 from jaxeb.core.checks import namespace, require_concrete
 from jaxeb.core.derivatives import without_derivatives
 from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, is_traced, take
+from jaxeb.core.pytree import Array, Static, is_traced, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
+from jaxeb.data.log_axis import Logged, suits_log_axis
 from jaxeb.data.normal import NormalData, is_normal
 from jaxeb.data.student import is_estimates
 from jaxeb.distributions.cells import Cells, peaks
 from jaxeb.distributions.left_out import LeftOut, SmoothNormals, SmoothPeaks
 from jaxeb.distributions.normal import Normal
-from jaxeb.estimators.nonparametric.bandwidth import Smoothed
+from jaxeb.estimators.nonparametric.bandwidth import Peaks, Smoothed
 from jaxeb.estimators.nonparametric.few_rows import counted_rows, few_rows
 from jaxeb.estimators.nonparametric.signs import null_leaning
 from jaxeb.estimators.nonparametric.smoothing import OnCells, smooth_normal
@@ -37,18 +38,23 @@ def calibrated_prior(data: Data, weights: Array = 1.0) -> LeftOut:
     # Weights that were scaled to sum to little still stand for a unit each.
     counts = counts * max(1.0, np.count_nonzero(weights * ~on_host(data.missing())) / counts.sum())
     places, widths = peaks(rows)
+    if logged := suits_log_axis(rows, places, widths):
+        places, widths = peaks(rows := Logged.unchecked(inner=rows))
     cells = None if is_normal(rows) else Cells.resolving(rows)
     kept = _clustered(places, widths, counts)
-    found, share = Smoothed(0.0, places[:1], np.zeros(1), 0.0), 1 / counts.sum()
+    found, share = Smoothed(0.0, places[:1], np.ones(1), 0.0), 1 / counts.sum()
+    units = Peaks(places, widths, counts)
     if kept.any():
         source = rows if cells else NormalData.unchecked(estimate=places, se=widths)
         few, few_counts = few_rows(take(source, kept), counts[kept])
         found = (
-            OnCells(few, few_counts, cells).smooth() if cells else smooth_normal(few, few_counts)
+            OnCells(few, few_counts, cells, wary=True).smooth()
+            if cells
+            else smooth_normal(few, few_counts)
         )
-    masses, components = _components(
-        found, widths, counts, places[~kept], counts[kept].sum() * share
-    )
+        units = Peaks(*peaks(few), few_counts)
+    kept_share = counts[kept].sum() * share * (1 - found.flat)
+    masses, components = _components(found, units, share, places[~kept], kept_share)
     # The wide component stays last, and the size is one that has been compiled.
     order = np.append(pad(np.arange(len(masses) - 1), bucket(len(masses), 4) - 1), -1)
     masses, components = (
@@ -57,7 +63,7 @@ def calibrated_prior(data: Data, weights: Array = 1.0) -> LeftOut:
     )
     if is_normal(rows):
         return SmoothNormals(masses, share, components)
-    return SmoothPeaks(masses, share, components).on_cells(cells)
+    return SmoothPeaks(masses, share, components, Static(logged)).on_cells(cells)
 
 
 @jax.jit
@@ -66,7 +72,8 @@ def _traced(data: NormalData, weights: Array) -> LeftOut:
     counts = xp.where(missing, 0.0, weights)
     counts *= xp.maximum(1.0, xp.count_nonzero(counts) / counts.sum())
     data = jax.tree.map(lambda leaf: xp.where(counts > 0, leaf, leaf[counts.argmax()]), data)
-    masses, components = _components(smooth_normal(data, counts), data.se, counts, xp.zeros(0), 1.0)
+    found, units = smooth_normal(data, counts), Peaks(data.estimate, data.se, counts)
+    masses, components = _components(found, units, 1 / counts.sum(), xp.zeros(0), 1.0)
     return SmoothNormals(masses, 1 / counts.sum(), components)
 
 
@@ -83,23 +90,28 @@ def _clustered(places: Array, widths: Array, counts: Array) -> Array:
 
 
 def _components(
-    found: Smoothed, widths: Array, counts: Array, scattered: Array, kept_share: Array
+    found: Smoothed, units: Peaks, share: Array, scattered: Array, kept_share: Array
 ) -> tuple[Array, Normal]:
     """The smooth mixture, with small atoms widened further and one wide component added."""
-    xp, total = namespace(found.masses), counts.sum()
-    masses, variances = found.masses * kept_share, widths**2 + found.variance
-    least = variances.min()
-    typical = least / xp.sqrt(counts @ (least / variances) ** 2 / total)
-    # The bandwidth is set by the largest atoms, whose variances the data fix best.
-    errors = typical / xp.sqrt(xp.maximum(masses * total, 1.0))
+    xp, masses = namespace(found.masses), found.masses * kept_share
+    variances, counts = units.widths**2 + found.variance, units.counts
+    order = xp.argsort(variances)
+    typical = variances[order][xp.searchsorted(xp.cumsum(counts[order]), counts.sum() / 2)]
+    # The information about each atom's own variance. Its most precise unit only fixes its place.
+    each = found.shares(units) * (typical / variances[:, None]) ** 2
+    information = counts @ each - (xp.minimum(counts, 1.0)[:, None] * each).max(axis=0)
+    errors = typical / xp.sqrt(xp.maximum(information, 1.0))
+    # The bandwidth is set by the atoms whose variances the data fix best.
     own = found.variance + HIDDEN * (errors - errors.min())
     centre = found.centres[0] + found.masses @ (found.centres - found.centres[0])
-    reach = abs(xp.append(xp.where(masses > 0, found.centres, centre), scattered) - centre).max()
+    reach = abs(
+        xp.append(xp.where(found.masses > 0, found.centres, centre), scattered) - centre
+    ).max()
     wide = (1 + 9 * (1 - kept_share)) * (reach**2 + found.variance + typical)
     components = Normal.unchecked(
         mean=xp.append(found.centres, centre), var=xp.append(own + 1e-30 * typical, wide)
     )
-    return xp.append(masses, 1 - kept_share + 1 / total), components
+    return xp.append(masses, xp.maximum(1 - kept_share, share)), components
 
 
 class WaryOfZeros(Procedure):

@@ -33,7 +33,7 @@ def smooth_npmle(
     Args:
         data: The observations, of any family.
         weights: How many units each row stands for.
-        drop: The default is one nat for each atom of the NPMLE, and at least 3.
+        drop: The default is about one nat for each atom of the NPMLE, and at least 3.
         bandwidth: A value fixes the sd. For counts it is on the scale of the square root of a rate,
             or of the arcsine of the square root of a proportion.
     """
@@ -69,7 +69,7 @@ def _fit(data: Data, weights: Array, drop: Any, variance: Array) -> SmoothFit:
             )
         variance = variance or OnCells(*few_rows(rows, counts), cells).smooth(drop).variance
         found = OnCells(rows, counts, cells).solve(variance)
-        masses = found.weights @ cells.kernels(cells.middles, variance)
+        masses = found.weights[:-1] @ cells.kernels(cells.middles, variance)
         prior = Discrete.unchecked(atoms=cells.atoms, weights=masses)
         log_likelihood, convergence = found.log_likelihood, found.convergence
     estimate = Posterior.unchecked(prior=prior, data=data).mean

@@ -60,7 +60,7 @@ def _intervals(data: NormalData, terms: Terms, level: Array, weights: Array) -> 
     mu = centre - origin @ coef
     prior = Normal.unchecked(mean=terms.prior(mu, coef, np.ones(1)).mean, var=lam)
     robust = Posterior.unchecked(
-        prior=Robust(prior, 0.0, 0.0, 0.0, worst_scores(kurtosis)), data=data
+        prior=Robust(prior, 0.0, np.zeros(0), np.zeros(1), 0.0, worst_scores(kurtosis)), data=data
     )
     ends = robust.quantile([(1 - level) / 2, (1 + level) / 2])
     return RobustIntervals(mu, coef, lam, kurtosis, robust.mean, *ends)

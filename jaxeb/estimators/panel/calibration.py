@@ -10,6 +10,7 @@ from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
+from jaxeb.data.log_axis import OnLogAxis
 from jaxeb.data.normal import NormalData
 from jaxeb.data.panel import PanelData
 from jaxeb.distributions.discrete import Discrete
@@ -23,32 +24,21 @@ WIDEST_LOG = (
 )
 
 
-class SampleVariance(Data):
+class SampleVariance(OnLogAxis):
     """`variance` is theta times a chi-square on `df` degrees of freedom, over `df`."""
 
     variance: Array
     df: Array
 
-    support = (0.0, np.inf)
-    smooth = True
-
     def raw(self) -> Array:
         return self.variance
 
-    def log_prob(self, theta: Array) -> Array:
+    def log_kernel(self, theta: Array) -> Array:
         ratio = self.variance / theta
         return self.df / 2 * (jnp.log(self.variance) - jnp.log(theta) - ratio + 1)
 
     def peak(self) -> tuple[Array, Array]:
         return jnp.log(self.variance), jnp.minimum(jnp.sqrt(2 / self.df), WIDEST_LOG)
-
-    @staticmethod
-    def theta_at(location: Array) -> Array:
-        return jnp.exp(location)
-
-    @staticmethod
-    def location_at(theta: Array) -> Array:
-        return jnp.log(theta)
 
 
 class PanelCalibration(Pytree):

@@ -61,7 +61,9 @@ class Sample(NamedTuple):
         """The slope of the log-likelihood in the centre, and the information about it."""
         size = bucket(len(self.counts))
         scores = np.asarray(_scores(prior, pad(self.rows, size)))[: len(self.counts)]
-        return self.counts @ scores, self.counts @ scores**2
+        # The scores' spread understates it if the units agree better than chance would have them.
+        least = self.counts @ (1 / (self.rows.se**2 + np.asarray(prior.sd) ** 2))
+        return self.counts @ scores, max(self.counts @ scores**2, least)
 
 
 class Solved(NamedTuple):
@@ -87,7 +89,7 @@ class SparseProcedure(Smoothing):
         sample = Sample.of(fit.data, self.weights, self.center)
         prior = self.solver.value(sample, NULL_UNITS).prior
         information = sample.centre_scores(prior)[1] if sample.free else np.inf
-        slack = CENTRE_ERRORS / np.sqrt(max(information, sample.rows.se.max() ** -2))
+        slack = CENTRE_ERRORS / np.sqrt(information)
         return Envelope(_moved(prior, sample.origin), super().calibrate(fit), slack or None)
 
 
