@@ -4,6 +4,7 @@ This is the construction of Armstrong, Kolesár and Plagborg-Møller (2022). The
 plus a bias, of which only the variance and the kurtosis across units are known.
 """
 
+import functools
 from typing import Any, Self
 
 import jax
@@ -12,8 +13,9 @@ import numpy as np
 from jax.scipy.special import erfc, log_ndtr, ndtr, ndtri
 
 from jaxeb.core.blocks import pad, padded_size
+from jaxeb.core.extremes import clipped, larger, smaller
 from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array
+from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.normal import NormalData
 from jaxeb.distributions.base import Distribution, safe_sqrt
 from jaxeb.distributions.normal import Normal
@@ -23,6 +25,7 @@ from jaxeb.distributions.normal import Normal
 DISTANCES = np.append(np.linspace(0, 4, 81)[:-1], np.geomspace(4, 4000, 112))
 ANGLES = np.linspace(0, np.pi / 2, 49)
 TRIALS = np.linspace(-4, 6, 41)  # of the worst bias, in sds of the noise beyond the distance
+RUNG = 1.2
 BANDS, CLEAR = 4, 2.5  # and by how many standard errors one must stand out
 
 
@@ -74,30 +77,9 @@ class Robust(Distribution):
         rows = jax.tree.map(
             lambda a: pad(a, size, np.nan) if np.ndim(a) else a, (data, prior, counts)
         )
-        return Robust._of(*rows).replace(prior=prior)
-
-    @staticmethod
-    @jax.jit
-    def _of(data: NormalData, prior: Normal, counts: Array) -> "Robust":
-        residuals, noise, spread, counts = _known(data, prior, counts)
-        weights = counts / (noise + spread)
-        excess, doubt = _shortfall(residuals, noise, spread, weights, counts)
-        # The mean of a variance that is known to be positive, under a flat prior.
-        score = (excess + jnp.average(spread, weights=weights)) / jnp.sqrt(doubt)
-        excess += jnp.sqrt(doubt) * jnp.exp(jax.scipy.stats.norm.logpdf(score) - log_ndtr(score))
-        excess = jnp.maximum(excess, 0.0)
-
-        # A band of precision whose effects clearly vary more than the rest has its own excess.
-        some = jnp.where(counts > 0, noise, jnp.nan)[:: max(1, len(noise) // 4096)]
-        cuts = jnp.nanquantile(jax.lax.stop_gradient(some), np.arange(1, BANDS) / BANDS)
-        band = _band(cuts, noise)
-        own, doubts = jax.vmap(
-            lambda index: _shortfall(residuals, noise, spread, weights * (band == index), counts)
-        )(np.arange(2 * BANDS - 1))
-        excess = jnp.where(own - CLEAR * jnp.sqrt(doubts) > excess, own + jnp.sqrt(doubts), excess)
-        spread += excess[band]
-        kurtosis = fourth_moment_ratio(residuals, noise, spread, weights, counts)
-        return Robust(prior, 0.0, cuts, excess, doubt, worst_scores(jnp.maximum(kurtosis, 3.0)))
+        *moments, kurtosis = _moments(*rows)
+        table = worst_scores(kurtosis) if is_traced(kurtosis) else _known_scores(float(kurtosis))
+        return Robust(prior, 0.0, *moments, table)  # type: ignore[call-arg]
 
     def split(self) -> tuple[Self, Self]:
         shared, own = self.prior.split()
@@ -118,13 +100,48 @@ class Robust(Distribution):
         variance = noise + self.prior.var
         shrunk = jnp.where(missing, 1.0, noise / variance)
         # Errors in the hyperparameters add to the noise, as in Prasad and Rao (1990).
-        of_share = jnp.where(missing, 0.0, jnp.minimum(self.variance_doubt / variance, variance))
+        of_share = jnp.where(missing, 0.0, smaller(self.variance_doubt / variance, variance))
         noise = (1 - shrunk) ** 2 * noise + shrunk**2 * (self.mean_doubt + 2 * of_share)
         bias = shrunk**2 * (self.prior.var + jnp.asarray(self.excess)[_band(self.cuts, unit.se**2)])
         row = jnp.arctan2(safe_sqrt(bias), safe_sqrt(noise)) / ANGLES[1]
-        index = jnp.clip(row.astype(int), 0, len(ANGLES) - 2)
+        index = clipped(row.astype(int), 0, len(ANGLES) - 2)
         scores = self.table[index] + (row - index) * (self.table[index + 1] - self.table[index])
         return Symmetric(self.prior.condition(unit).mean, jnp.sqrt(bias + noise), scores)
+
+
+@jax.jit
+def _moments(data: NormalData, prior: Normal, counts: Array) -> tuple[Array, ...]:
+    """The cuts, the excess, the doubt about it, and the kurtosis."""
+    residuals, noise, spread, counts = _known(data, prior, counts)
+    weights = counts / (noise + spread)
+    excess, doubt = _shortfall(residuals, noise, spread, weights, counts)
+    # The mean of a variance that is known to be positive, under a flat prior.
+    score = (excess + jnp.average(spread, weights=weights)) / jnp.sqrt(doubt)
+    excess += jnp.sqrt(doubt) * jnp.exp(jax.scipy.stats.norm.logpdf(score) - log_ndtr(score))
+    excess = larger(excess, 0.0)
+
+    # A band of precision whose effects clearly vary more than the rest has its own excess.
+    some = jnp.where(counts > 0, noise, jnp.nan)[:: max(1, len(noise) // 4096)]
+    cuts = jnp.nanquantile(jax.lax.stop_gradient(some), np.arange(1, BANDS) / BANDS)
+    band = _band(cuts, noise)
+    own, doubts = jax.vmap(
+        lambda index: _shortfall(residuals, noise, spread, weights * (band == index), counts)
+    )(np.arange(2 * BANDS - 1))
+    excess = jnp.where(own - CLEAR * jnp.sqrt(doubts) > excess, own + jnp.sqrt(doubts), excess)
+    spread += excess[band]
+    kurtosis = fourth_moment_ratio(residuals, noise, spread, weights, counts)
+    # Rounded up to a ladder, the kurtosis seldom needs a new table.
+    return (
+        cuts,
+        excess,
+        doubt,
+        3 * RUNG ** jnp.ceil(jnp.log(clipped(kurtosis / 3, 1, 1e9)) / np.log(RUNG)),
+    )
+
+
+@functools.cache
+def _known_scores(kurtosis: float) -> np.ndarray:
+    return np.asarray(worst_scores(kurtosis))
 
 
 def fourth_moment_ratio(
@@ -138,7 +155,7 @@ def fourth_moment_ratio(
         / (weights @ noise**2)
     )
     squares = jnp.sum(weights * spread**2)
-    return jnp.maximum(fourth, squares + floor) / squares
+    return larger(fourth, squares + floor) / squares
 
 
 @jax.jit
@@ -151,8 +168,8 @@ def worst_scores(kurtosis: Array) -> Array:
     noise = np.cos(ANGLES)[:, None, None] + 1e-6
     corner = jnp.broadcast_to(kurtosis * variance, (len(ANGLES), len(DISTANCES), 1))
     large = jnp.concatenate([np.maximum(distance + noise * TRIALS, 0) ** 2, corner, 0 * corner], -1)
-    large = jnp.maximum(large, variance * (1 + 1e-12))
-    small = jnp.maximum(variance - (kurtosis - 1) * variance**2 / (large - variance), 0.0)
+    large = larger(large, variance * (1 + 1e-12))
+    small = larger(variance - (kurtosis - 1) * variance**2 / (large - variance), 0.0)
     chance = (variance - small) / (large - small)
 
     def beyond(square: Array) -> Array:
@@ -160,7 +177,7 @@ def worst_scores(kurtosis: Array) -> Array:
         return sum(erfc((distance + sign * bias) / (noise * 2**0.5)) for sign in (1, -1)) / 2
 
     worst = ((1 - chance) * beyond(small) + chance * beyond(large)).max(axis=-1)
-    return jax.lax.cummax(-ndtri(jnp.clip(worst / 2, 1e-300, 0.5)), axis=1)
+    return jax.lax.cummax(-ndtri(clipped(worst / 2, 1e-300, 0.5)), axis=1)
 
 
 def _band(cuts: Array, noise: Array) -> Array:
@@ -174,7 +191,7 @@ def _shortfall(
     """The mean variance that the prior leaves unexplained, and the variance of that mean."""
     weights /= jnp.where(weights.any(), weights.sum(), 1.0)
     doubt = 2 * jnp.sum((weights * (noise + spread)) ** 2 / jnp.where(counts > 0, counts, 1.0))
-    return weights @ (residuals**2 - noise - spread), jnp.maximum(doubt, 1e-300)
+    return weights @ (residuals**2 - noise - spread), larger(doubt, 1e-300)
 
 
 def _known(data: NormalData, prior: Normal, counts: Array) -> tuple[Array, ...]:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.core.extremes import clipped, larger
 from jaxeb.core.pytree import Array, Pytree
 from jaxeb.data.normal import NormalData
 from jaxeb.distributions.truncated import Truncated
@@ -99,7 +100,7 @@ class Uniform(Slab):
     def tail(self, value: Array, side: Array) -> Array:
         distance = side * (value - self.centre)
         return jnp.where(
-            self.scale == 0, distance >= 0, jnp.clip(0.5 + distance / self.length(), 0, 1)
+            self.scale == 0, distance >= 0, clipped(0.5 + distance / self.length(), 0, 1)
         )
 
     def inverse_cdf(self, level: Array) -> Array:
@@ -135,7 +136,7 @@ class Exponential(Slab):
         return abs(self._safe_scale())
 
     def tail(self, value: Array, side: Array) -> Array:
-        log_beyond = -jnp.maximum((value - self.centre) / self._safe_scale(), 0.0)
+        log_beyond = -larger((value - self.centre) / self._safe_scale(), 0.0)
         share = jnp.where(side * self.scale > 0, -jnp.expm1(log_beyond), jnp.exp(log_beyond))
         return jnp.where(self.scale == 0, side * (value - self.centre) >= 0, share)
 

@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import erfc, ndtri
 
+from jaxeb.core.extremes import clipped, larger, smaller
 from jaxeb.core.pytree import Array, Pytree
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
@@ -37,7 +38,7 @@ class Truncated(Pytree):
 
     @property
     def mode(self) -> Array:
-        return jnp.clip(self.centre, self.low, self.high)
+        return clipped(self.centre, self.low, self.high)
 
     @property
     def mean(self) -> Array:
@@ -57,7 +58,7 @@ class Truncated(Pytree):
 
     def _area(self) -> Array:
         slope, left, right = self._about_mode()
-        width, straddles = left + right, slope == 0
+        width, straddles = left + right, (self.centre >= self.low) & (self.centre <= self.high)
         first, second = (
             jnp.where(straddles, left, abs(slope)),
             jnp.where(straddles, right, abs(slope) + width),
@@ -75,7 +76,7 @@ class Truncated(Pytree):
 
     def tail(self, value: Array, side: Array) -> Array:
         """P(theta <= value) if `side` is 1, and P(theta >= value) if it is -1."""
-        cut, point = jnp.clip(value, self.low, self.high), self.low == self.high
+        cut, point = clipped(value, self.low, self.high), self.low == self.high
         low, high = jnp.where(side > 0, self.low, cut), jnp.where(side > 0, cut, self.high)
         part = self.replace(low=low, high=high)
         share = self._height(part.mode) * part._area() / jnp.where(point, 1.0, self.area)
@@ -87,8 +88,8 @@ class Truncated(Pytree):
 
     def bracket(self, level: Array) -> tuple[Array, Array]:
         """Values between which the quantile lies. No tail is heavier than a half normal's."""
-        low = jnp.maximum(self.mode + self.scale * ndtri(level / 2), self.low)
-        return low, jnp.minimum(self.mode - self.scale * ndtri((1 - level) / 2), self.high)
+        low = larger(self.mode + self.scale * ndtri(level / 2), self.low)
+        return low, smaller(self.mode - self.scale * ndtri((1 - level) / 2), self.high)
 
     def inverse_cdf(self, level: Array) -> Array:
         def bisect(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -107,14 +108,14 @@ class Truncated(Pytree):
         """In units of `scale`: the mode's distance above the centre, and from each end."""
         mode = self.mode
         # A finite reach keeps infinities out of the arithmetic, and changes no digit.
-        left, right = (jnp.minimum(d, 50 * self.scale) for d in (mode - self.low, self.high - mode))
+        left, right = (smaller(d, 50 * self.scale) for d in (mode - self.low, self.high - mode))
         return (mode - self.centre) / self.scale, left / self.scale, right / self.scale
 
     def _moments(self) -> tuple[Array, Array]:
         """By Gauss-Legendre quadrature over the part that matters: closed forms would cancel."""
         slope, left, right = (each[..., None] for each in self._about_mode())
         reach = 2 * NEGLIGIBLE_LOG / (abs(slope) + jnp.sqrt(slope**2 + 2 * NEGLIGIBLE_LOG))
-        left, right = jnp.minimum(left, reach), jnp.minimum(right, reach)
+        left, right = smaller(left, reach), smaller(right, reach)
         steps = (right - left) / 2 + (right + left) / 2 * _NODES
         weights = _WEIGHTS * jnp.exp(-steps * (slope + steps / 2))
         total, first, second = (jnp.sum(weights * steps**power, axis=-1) for power in range(3))
@@ -124,7 +125,7 @@ class Truncated(Pytree):
 
 def _mills(z: Array) -> Array:
     """The normal's upper tail over its density, for z >= 0."""
-    near, inverse = jnp.minimum(z, 30.0), 1 / jnp.maximum(z, 30.0) ** 2
+    near, inverse = smaller(z, 30.0), 1 / larger(z, 30.0) ** 2
     exact = math.sqrt(math.pi / 2) * erfc(near / math.sqrt(2)) * jnp.exp(near**2 / 2)
     series = 1 - inverse * (
         1 - 3 * inverse * (1 - 5 * inverse * (1 - 7 * inverse * (1 - 9 * inverse)))

@@ -14,12 +14,17 @@ if TYPE_CHECKING:
 DRAWS, FEWEST_DRAWS, MAX_ENTRIES = 1000, 100, 2**27
 
 
-def running_rates(local: Array) -> Array:
-    """For each unit, the mean of the local rates that are no larger than its own."""
-    xp = namespace(local)
-    ordered = xp.sort(local)
+def running_rates(local: Array, missing: Array) -> Array:
+    """For each unit, the mean of the local rates that are no larger than its own.
+
+    A `missing` unit keeps its own, and counts in no other's.
+    """
+    xp = namespace(local, missing)
+    ordered = xp.sort(xp.where(missing, np.nan, local))
     means = xp.cumsum(ordered) / xp.arange(1, len(local) + 1)
-    return means[xp.searchsorted(ordered, local, side="right") - 1] + 0 * local
+    return xp.where(
+        missing, local, means[xp.searchsorted(ordered, local, side="right") - 1] + 0 * local
+    )
 
 
 def rank_draws(posterior: Posterior, key: Any, draws: int | None) -> np.ndarray:

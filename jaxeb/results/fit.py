@@ -87,14 +87,14 @@ class Fit(Result):
 
     def svalue(self) -> Array:
         """The expected share of wrong signs among the units whose sign is at least as sure."""
-        return running_rates(self.lfsr())
+        return self._running(self.lfsr())
 
     def lfdr(self) -> Array:
         raise TypeError(NO_NULL)
 
     def qvalue(self) -> Array:
         """The expected share of nulls among the units that are at least as surely not null."""
-        return running_rates(self.lfdr())
+        return self._running(self.lfdr())
 
     def ranks(
         self, level: float = 0.95, top: int | None = None, key: Any = 0, draws: int | None = None
@@ -128,9 +128,7 @@ class Fit(Result):
             errors = 1 - self.ranks(top=top)["top_probability"].to_numpy()
         else:
             errors = self._error_rates()
-        # A unit without information would be claimed on the others' credit.
-        errors = errors * namespace(errors).where(self.data.missing(), np.nan, 1.0)
-        return running_rates(errors) <= fdr
+        return (self._running(errors) <= fdr) & ~self.data.missing()
 
     def dependence(self) -> Dependence:
         """A test of whether the effects, about their priors, are related to precision."""
@@ -145,7 +143,7 @@ class Fit(Result):
             "posterior_lower": lower,
             "posterior_upper": upper,
             "lfsr": lfsr,
-            "svalue": running_rates(lfsr),
+            "svalue": self._running(lfsr),
         }
 
     def calibration(self) -> Any:
@@ -172,6 +170,9 @@ class Fit(Result):
 
     def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
         return self.calibration() if seen else self.calibration().of_new_units(posterior.data)
+
+    def _running(self, local: Array) -> Array:
+        return running_rates(local, self.data.missing())
 
     def _effects(self, posterior: Any) -> Posterior:
         return posterior

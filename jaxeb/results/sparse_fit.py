@@ -4,7 +4,6 @@ from typing import Any
 
 from jaxeb.core.pytree import Array
 from jaxeb.data.base import Data
-from jaxeb.results.decisions import running_rates
 from jaxeb.results.fit import Fit
 
 
@@ -26,7 +25,7 @@ class SparseFit(Fit):
 
     def summaries(self) -> dict[str, Array]:
         lfdr = self.lfdr()
-        return super().summaries() | {"lfdr": lfdr, "qvalue": running_rates(lfdr)}
+        return super().summaries() | {"lfdr": lfdr, "qvalue": self._running(lfdr)}
 
     def _error_rates(self) -> Any:
         return self.lfdr()

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxeb.core.blocks import bucket, pad
 from jaxeb.core.checks import as_count, as_floats, enforce
+from jaxeb.core.extremes import clipped
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
 from jaxeb.data.base import Data
@@ -45,7 +46,7 @@ def spanning_grid(data: Data, weights: Array, count: int) -> Array:
     counted = ~data.missing() & (weights > 0)
     raw = jax.vmap(type(data).raw)(data.harmless())
     low, high = jnp.where(counted, raw, jnp.inf).min(), jnp.where(counted, raw, -jnp.inf).max()
-    return jnp.clip(jnp.linspace(low, high, count), *data.support)
+    return clipped(jnp.linspace(low, high, count), *data.support)
 
 
 @in_float64

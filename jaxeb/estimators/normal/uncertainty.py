@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from jaxeb.core.extremes import larger
 from jaxeb.core.pytree import Array
 from jaxeb.core.sums import Requests, sums
 from jaxeb.estimators.normal.objectives import RiskEstimate
@@ -23,7 +24,7 @@ def covariances(objective: Objective, coef: Array, components: Array) -> tuple[A
 
     def layers(units: Objective) -> Requests:
         spread, mean, terms = units.spread(components), units.mean_terms, units.variance_terms
-        variance = units.noise + (jnp.maximum(spread, units.spread(second)) if doubted else spread)
+        variance = units.noise + (larger(spread, units.spread(second)) if doubted else spread)
         in_mean = units.weights * units.in_residual(units.response, spread)[1]
         in_variance = units.weights * units.information(spread)
         return [

@@ -8,6 +8,7 @@ from jax.scipy import special as jax_special
 
 from jaxeb.core.blocks import bucket
 from jaxeb.core.checks import as_count, as_floats, enforce, namespace, warn
+from jaxeb.core.extremes import clipped, larger, smaller
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host
 from jaxeb.data.panel import PanelData
@@ -66,11 +67,11 @@ def variance_floor(panel: PanelData) -> Array:
     half = xp.where(varies, panel.count - 1, 1.0) / 2
     # P(chi-square <= 2x) is at most x ** half / Gamma(half + 1).
     log_gamma = jax_special.gammaln(half + 1) if is_traced(half) else _log_gamma(half + 1)
-    quantile = 2 * xp.exp((log_gamma - xp.log(2 * xp.maximum(varies.sum(), 1))) / half)
+    quantile = 2 * xp.exp((log_gamma - xp.log(2 * larger(varies.sum(), 1))) / half)
     bound = xp.where(varies, panel.squares / quantile, np.inf).min()
     # Constant units would have the most say in the coefficients, and draw them to 0.
     drawn = panel.constant().any() & (panel.pilot.shape[-1] > 0)
-    return xp.minimum(bound, pooled_variance(panel)) / xp.where(drawn, 2, 10)
+    return smaller(bound, pooled_variance(panel)) / xp.where(drawn, 2, 10)
 
 
 def pooled_variance(panel: PanelData) -> Array:
@@ -82,9 +83,9 @@ def pooled_variance(panel: PanelData) -> Array:
 
 def default_variances(panel: PanelData, count: int | None, independent: bool) -> Array:
     xp, floor = namespace(panel.squares), variance_floor(panel)
-    freedom = xp.maximum(panel.count - 1, 1.0)
+    freedom = larger(panel.count - 1, 1.0)
     own = xp.where(panel.count > 1, panel.squares / freedom, 10 * floor)
-    logs = xp.log(xp.maximum(own, floor) / floor)
+    logs = xp.log(larger(own, floor) / floor)
     stretches = _stretches(logs, xp.sqrt(2 / freedom), lowest=0.0)
     count = count or _count(stretches, *VARIANCES[independent], most=256 if independent else 64)
     return floor * xp.exp(_spread(stretches, count))
@@ -97,7 +98,7 @@ def default_means(
     # A short unit's own variance is drawn toward the least plausible one.
     variance = (panel.squares + 20 * variances[0]) / (panel.count + 1)
     errors = xp.sqrt(
-        xp.clip(variance, variances[0], variances[-1]) / xp.where(counted, panel.precision, 1.0)
+        clipped(variance, variances[0], variances[-1]) / xp.where(counted, panel.precision, 1.0)
     )
     means, errors = (xp.where(counted, a, a[xp.argmax(counted)]) for a in (panel.mean, errors))
     stretches = _stretches(means, errors)
@@ -138,8 +139,8 @@ def _stretches(values: Array, errors: Array, lowest: float = -np.inf) -> tuple[A
     order = xp.argsort(values, stable=True)
     values, errors = values[order], errors[order]
     middles = (values[1:] + values[:-1]) / 2
-    low = xp.maximum(values - REACH * errors, xp.append(lowest, middles))
-    high = xp.minimum(values + REACH * errors, xp.append(middles, np.inf))
+    low = larger(values - REACH * errors, xp.append(lowest, middles))
+    high = smaller(values + REACH * errors, xp.append(middles, np.inf))
     return high, errors, xp.cumsum((high - low) / errors)
 
 
@@ -153,5 +154,5 @@ def _spread(stretches: tuple[Array, ...], count: int) -> Array:
     high, errors, lengths = stretches
     xp = namespace(lengths)
     positions = xp.linspace(0, 1, count) * lengths[-1]
-    index = xp.minimum(xp.searchsorted(lengths, positions), len(lengths) - 1)
+    index = smaller(xp.searchsorted(lengths, positions), len(lengths) - 1)
     return high[index] - (lengths[index] - positions) * errors[index]

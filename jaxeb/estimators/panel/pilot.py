@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxeb.core.checks import namespace
 from jaxeb.core.covariates import Names, column_label
+from jaxeb.core.extremes import larger
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.panel import PanelData
 from jaxeb.data.panel_rows import PILOT_ROUNDS, median_where
@@ -34,7 +35,7 @@ def random_effects(panel: PanelData, typical: Array) -> tuple[Array, Array]:
         adjusted = panel.adjusted(coef, covariate_centre(panel))
         errors = counted * (adjusted.mean - median_where(counted, adjusted.mean, 0.0))
         spread = 2 * median_where(counted, errors**2, 0.0)
-        weights = counted / (noise + xp.maximum(spread, errors**2 / 9))
+        weights = counted / (noise + larger(spread, errors**2 / 9))
         x = panel.covariate_mean - weights @ panel.covariate_mean / weights.sum()
         information = within + x.T * weights @ x
         scales = xp.outer(*[xp.sqrt(xp.diag(information))] * 2)
