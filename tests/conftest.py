@@ -26,7 +26,7 @@ def shared_compilations(tmp_path_factory):
 def room_for_compiled_code():
     """Each compiled kernel takes memory maps, of which Linux allows a process 65,530."""
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
         jax.clear_caches()
         gc.collect()
 

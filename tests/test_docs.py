@@ -1,8 +1,7 @@
 import re
-import subprocess
-import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -14,7 +13,9 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_examples_run_without_warnings(page):
-    command = [sys.executable, "-W", "error::UserWarning", "-c", "\n".join(EXAMPLES[page])]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    try:
+        exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {"__name__": "__main__"})
+    finally:
+        jax.config.update("jax_enable_x64", False)

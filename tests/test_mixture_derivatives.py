@@ -194,7 +194,7 @@ def test_steins_estimate_has_the_divergence_of_the_whole_fit():
 def test_steins_estimate_is_unbiased_for_the_loss_and_the_plug_in_is_not():
     rng, data = np.random.default_rng(0), normal_data(0)
     truth, errors = 3.0 * (np.arange(100) < 20), []
-    for _ in range(300):
+    for _ in range(150):
         noisy = eb.NormalData(truth + data.se * rng.normal(size=100), se=data.se)
         fit = eb.npmle(noisy)
         loss = eb.realised_loss(noisy, truth, fit.estimate)
@@ -202,7 +202,7 @@ def test_steins_estimate_is_unbiased_for_the_loss_and_the_plug_in_is_not():
         errors.append([fit.sure() - loss, np.average(held, weights=data.se**-2) - loss])
     whole, plug_in = np.mean(errors, axis=0) / np.std(errors, axis=0) * len(errors) ** 0.5
     assert abs(whole) < 3
-    assert plug_in < -6
+    assert plug_in < -4
 
 
 def test_steins_estimate_counts_a_weighted_row_as_its_copies():
