@@ -19,7 +19,7 @@ from jaxeb.estimators.review import review_units
 from jaxeb.results.conditional_fit import ConditionalFit, conditioning_columns
 
 NATS_PER_PARAMETER = 2.0
-TOO_CLOSE = 2.5  # standard deviations
+TOO_CLOSE = 2.0  # standard deviations
 
 
 class Standardising(Smoothing):

@@ -9,7 +9,7 @@ from jaxeb.core.checks import namespace
 from jaxeb.core.pytree import Array
 from jaxeb.core.transforms import choose, loop, on_host
 
-SMALLEST_DROP = 3.0  # nats
+SMALLEST_DROP, ATOM_GAIN = 2.0, 0.7  # nats
 STRIDE = np.log(6.0)
 MAX_FITS = 40
 CLOSE = 0.04  # relative, in the root of the drop
@@ -52,15 +52,19 @@ def widest(fit: Callable[[Array], Smoothed], units: Peaks, drop: Array = None) -
     The root of the drop is close to linear in the log of the variance, once it is not 0.
     """
     xp, rough = namespace(*units), on_host(fit(0.0 * units.widths[0]))
-    noise, served = units.widths**2, units.counts[:, None] * rough.shares(units)
+    noise, shares = units.widths**2, rough.shares(units)
+    precisions = noise.min() / noise
+    sharp = units.counts * precisions @ shares + 1e-300
+    top = ((xp.minimum(units.counts, 1.0) * precisions)[:, None] * shares).max(axis=0)
 
     def allowed(variance: Array) -> Array:
         """The NPMLE gains about a nat on the true prior for each atom, and more for one that a
         precise unit has pinned: the log of how much more sharply the atom is then placed."""
         if drop is not None:
             return drop
-        sharp, blunt = ((noise.min() / (noise + v)) @ served + 1e-300 for v in (0.0, variance))
-        gains = xp.maximum(1.0, (1 + xp.log(sharp / blunt)) / 2)
+        blunt = units.counts * noise.min() / (noise + variance) @ shares + 1e-300
+        pinned = top / sharp * xp.log1p(variance * top / noise.min())
+        gains = xp.maximum(ATOM_GAIN, (1 + xp.maximum(xp.log(sharp / blunt), pinned)) / 2)
         return xp.maximum(SMALLEST_DROP, gains @ (rough.masses > 0))
 
     # Several variances may have the same drop, so the search starts among the wide ones.

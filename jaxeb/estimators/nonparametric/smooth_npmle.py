@@ -33,7 +33,7 @@ def smooth_npmle(
     Args:
         data: The observations, of any family.
         weights: How many units each row stands for.
-        drop: The default is about one nat for each atom of the NPMLE, and at least 3.
+        drop: The default is about one nat for each atom of the NPMLE, and at least 2.
         bandwidth: A value fixes the sd. For counts it is on the scale of the square root of a rate,
             or of the arcsine of the square root of a proportion.
     """
