@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxeb.core.derivatives import HOLD_FIXED
 from jaxeb.core.pytree import Array, Static
@@ -59,7 +60,9 @@ def _fields(data: NormalData, procedure: NormalProcedure, fitted: Array) -> dict
     objective = objective_of(kind, form, model)
     found = fitted[: len(form.to_components)] / form.scale**2
     components = components_of((MomentsMatch if kind is Moments else AtMinimum)(objective), found)
-    fit = report(model, form, objective, Minimum(components, 0.0, 0.0, 0, True, False), True)
+    fit = report(
+        model, form, objective, Minimum(components, 0.0, 0.0, 0, np.True_, np.False_), np.True_
+    )
     return {name: value for name, value in vars(fit).items() if name not in _CONSTANT}
 
 

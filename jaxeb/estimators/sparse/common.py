@@ -81,8 +81,9 @@ class SparseProcedure(Smoothing):
     center: Array
     solver: Static
 
-    def null_leaning(self, fit: Any, data: Any, own: Array) -> None:
-        return None
+    def null_leaning(self, fit: Any, data: Any, own: Array) -> Any:
+        """A slab of one scale may have the wrong shape, and take weight from the null."""
+        return None if np.ndim(fit.scale) else super().null_leaning(fit, data, own)
 
     @in_float64
     def calibrate(self, fit: Any) -> Any:
