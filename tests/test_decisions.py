@@ -92,10 +92,24 @@ def test_rank_intervals_cover_and_selections_keep_their_rate():
         fit = eb.npmle(eb.NormalData(truth + rng.normal(size=100), se=1))
         table, ranks = fit.ranks(), stats.rankdata(-truth)
         covered.append((table.rank_lower <= ranks) & (ranks <= table.rank_upper))
-        claims = [({"above": 1}, truth > 1), ({"below": 0}, truth < 0), ({"top": 30}, ranks <= 30)]
+        claims = [
+            ({"above": 1}, truth > 1),
+            ({"below": 0.5}, truth < 0.5),
+            ({"top": 30}, ranks <= 30),
+        ]
         rates.append([1 - true[fit.select(0.1, **claim)].mean() for claim, true in claims])
     assert np.mean(covered) > 0.93
     np.testing.assert_allclose(np.mean(rates, axis=0), 0.1, atol=0.03)
+
+
+def test_exact_zeros_are_not_selected_as_above_or_below_zero():
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(20):
+        truth = 3 * rng.normal(size=100) * (rng.random(100) < 0.3)
+        fit = eb.npmle(eb.NormalData(truth + rng.normal(size=100), se=1))
+        false = (truth <= 0)[fit.select(0.1, above=0)], (truth >= 0)[fit.select(0.1, below=0)]
+        rates.append([each.sum() / max(1, len(each)) for each in false])
+    assert np.mean(rates) <= 0.1
 
 
 def test_compare_matches_leaving_out_by_hand():

@@ -120,10 +120,12 @@ class Fit(Result):
         if sum(claim is not None for claim in (above, below, top)) > 1:
             raise ValueError("give at most one of above, below and top")
         if above is not None:
-            errors = effects.cdf(as_number("above", above))
+            above = as_number("above", above)
+            errors = self._wary_of_zeros(effects.cdf(above), above >= 0)
         elif below is not None:
             below = as_number("below", below)
             errors = 1 - effects.cdf(below - (abs(below) * 3e-16 + 1e-300))
+            errors = self._wary_of_zeros(errors, below <= 0)
         elif top is not None:
             errors = 1 - self.ranks(top=top)["top_probability"].to_numpy()
         else:
@@ -170,6 +172,10 @@ class Fit(Result):
 
     def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
         return self.calibration() if seen else self.calibration().of_new_units(posterior.data)
+
+    def _wary_of_zeros(self, errors: Array, claims_a_sign: Array) -> Array:
+        """A claim that implies a sign is no surer than that sign."""
+        return namespace(errors).maximum(errors, self.lfsr() * claims_a_sign)
 
     def _running(self, local: Array) -> Array:
         return running_rates(local, self.data.missing())
