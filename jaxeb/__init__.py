@@ -43,6 +43,7 @@ from jaxeb.results.fit import Fit, MixtureFit, SmoothFit
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.results.panel_fit import PanelFit
 from jaxeb.results.rule import Rule
+from jaxeb.results.saving import load
 from jaxeb.results.sparse_fit import SparseFit
 from jaxeb.results.trained_fit import TrainedFit
 from jaxeb.solvers.convergence import Convergence, Status
@@ -81,6 +82,7 @@ __all__ = [
     "inverse_arcsine",
     "james_stein",
     "kernel_rule",
+    "load",
     "log_spline",
     "marginal_log_likelihood",
     "mgs",
@@ -103,7 +105,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`bayes` is loaded on first use, because NumPyro is slow to import."""
-    if name == "bayes":
+    """These are loaded on first use, because NumPyro and matplotlib are slow to import."""
+    if name in ("bayes", "plot"):
         return importlib.import_module(f"jaxeb.{name}")
     raise AttributeError(f"module 'jaxeb' has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """Simulated data, and plain SciPy versions of what the package computes."""
 
+import jax
 import numpy as np
 from scipy import special, stats
 
@@ -62,3 +63,10 @@ def assert_certified(fit, points=None, log_likelihoods=log_likelihoods):
     assert len(data) * np.log(slopes.max()) <= fit.convergence.gap + 1e-9 * len(data)
     assert fit.convergence.converged
     assert fit.convergence.gap <= max(1e-3, 1e-7 * len(data))
+
+
+def assert_survives_saving(fit, folder):
+    fit.save(folder / "again.jaxeb")
+    (before, layout), (after, found) = map(jax.tree.flatten, (fit, eb.load(folder / "again.jaxeb")))
+    assert found == layout
+    np.testing.assert_equal(after, before)

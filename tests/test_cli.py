@@ -1,15 +1,19 @@
 import csv
+import datetime
 import io
-import subprocess
 import sys
+import time
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+import xlsxwriter
+from python_calamine import CalamineWorkbook
 from reference import normal_data
 
 import jaxeb as eb
-from jaxeb.cli import main, tables
+from jaxeb.cli import main, progress, reading, writing
 
 DATA = normal_data(0)
 ROWS = [
@@ -31,9 +35,9 @@ def run(tmp_path, capsys):
     return run
 
 
-def test_the_demo_runs_as_a_command(tmp_path):
-    command = [sys.executable, "-m", "jaxeb", "demo"]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def test_the_demo(capsys):
+    assert main(["demo"]) == 0
+    output = capsys.readouterr().out
     assert "Roberto Clemente    18 0.400   0.285  0.346" in output
     assert "raw 0.0753, shrunk 0.0210" in output
 
@@ -106,11 +110,12 @@ def test_one_column_with_a_common_se(run):
         ('effect,se\n"1,2\n3,4\n', "line 2 is not valid CSV"),
         (CLEAN + "Total,9,9\n", "line 102 ('Total') looks like a summary"),
         (CLEAN.replace("id", "posterior_mean"), "already has a column 'posterior_mean'"),
+        ("effect;se\n1.089;2\n", "'1.089' in column 'effect' is ambiguous"),
         ("effect,se\n", "no observations"),
         ("", "no header"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_errors_are_one_line(run, text, message):
     status, rows, err = run(text)
@@ -119,8 +124,8 @@ def test_errors_are_one_line(run, text, message):
 
 
 def test_a_file_past_the_limit_is_refused(run, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_BYTES", 100)
-    assert "from Python instead" in run(CLEAN)[2]
+    monkeypatch.setattr(reading, "MAX_TEXT_BYTES", 100)
+    assert "fit it from Python" in run(CLEAN)[2]
 
 
 def test_output_is_whole_and_never_over_the_input(run, tmp_path, monkeypatch):
@@ -130,19 +135,156 @@ def test_output_is_whole_and_never_over_the_input(run, tmp_path, monkeypatch):
     assert list(csv.reader(io.StringIO(written))) == run(CLEAN)[1]
     assert "is the input file" in run(CLEAN, "--out", str(tmp_path / "in.csv"))[2]
 
-    def disk_full(*_):
+    def disk_full(table, file, separator):
+        file.write(b"half")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(tables.np, "column_stack", disk_full)
+    monkeypatch.setattr(writing, "_write_text", disk_full)
     assert run(CLEAN, "--out", str(out))[0] == 1
     assert out.read_text() == written
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "out.csv"]
 
 
-@pytest.mark.parametrize("method", ["sure", "ebml", "ebmm"])
-def test_normal_priors(tmp_path, method):
-    (tmp_path / "in.csv").write_text("x\n-4\n-2\n0\n2\n4\n")
-    options = ["--estimate=x", "--se=2", f"--method={method}", f"--out={tmp_path / 'out.csv'}"]
-    assert main(["fit", str(tmp_path / "in.csv"), *options]) == 0
-    table = pd.read_csv(tmp_path / "out.csv")
-    np.testing.assert_allclose(table.posterior_mean, table.x / 2, atol=1e-9)
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs words in an empty folder, and gives the status and standard error."""
+    monkeypatch.chdir(tmp_path)
+    return lambda words: (main(words.split()), capsys.readouterr().err)
+
+
+def read(path):
+    return pd.read_csv(path, dtype={"id": str})
+
+
+X, SE = np.array(ROWS, dtype=float)[:, 1:].T
+NORMAL, DOSE, HITS = eb.NormalData(X, se=SE), np.arange(100) % 7.0, np.floor(abs(X))
+WIDE = pd.DataFrame({"id": [row[0] for row in ROWS], "x": X, "s": SE, "dose": DOSE, "hits": HITS})
+PLAIN = "--estimate x --se s --method"
+
+
+@pytest.mark.parametrize(
+    ("options", "library"),
+    [
+        ("--counts hits --exposure s", lambda: eb.npmle(eb.PoissonData(HITS, SE))),
+        ("--successes hits --trials 20", lambda: eb.npmle(eb.BinomialData(HITS, 20))),
+        ("--estimate x --se s --df 5", lambda: eb.npmle(eb.StudentData(X, se=SE, df=5))),
+        ("--y x --var s --weights dose", lambda: eb.npmle(eb.NormalData(X, var=SE), weights=DOSE)),
+        (f"{PLAIN} smooth-npmle", lambda: eb.smooth_npmle(NORMAL)),
+        (
+            f"{PLAIN} conditional_npmle --covariates dose",
+            lambda: eb.conditional_npmle(NORMAL, DOSE),
+        ),
+        (f"{PLAIN} sure --variance-terms dose", lambda: eb.sure(NORMAL, DOSE)),
+        (
+            f"{PLAIN} REML --covariates dose",
+            lambda: eb.ebml(NORMAL, None, 1, DOSE, restricted=True),
+        ),
+        (f"{PLAIN} point_normal --center 0", lambda: eb.point_normal(NORMAL, 0)),
+        (f"{PLAIN} james_stein", lambda: eb.james_stein(NORMAL)),
+    ],
+    ids=range(10),
+)
+def test_fit_and_apply_are_the_library(command, options, library):
+    WIDE.to_csv("in.csv", index=False)
+    assert command(f"fit in.csv {options} --out out.csv --save fit.jaxeb")[0] == 0
+    expected = library().summaries()
+    pd.testing.assert_frame_equal(read("out.csv"), WIDE.assign(**expected), rtol=1e-12)
+    WIDE[::-1].rename(columns=str.upper).to_csv("new.csv", sep=";", decimal=",", index=False)
+    assert command("apply fit.jaxeb new.csv --out scored.csv") == (0, "")
+    name, values = next(iter(expected.items()))
+    np.testing.assert_allclose(read("scored.csv")[name], values[::-1], atol=1e-10)
+
+
+def test_a_panel_has_a_row_for_each_unit(command):
+    rows = WIDE.assign(id=["007", "7", "b", "a", "NA"] * 20, state=["x", "y", "x", "y", "z"] * 20)
+    rows.to_csv("in.csv", index=False)
+    assert command("fit in.csv --y x --unit id --out out.csv --save fit --plot a.svg")[0] == 0
+    table = pd.read_csv("out.csv", dtype={"id": str}, keep_default_na=False)
+    assert table.iloc[:, :3].to_dict("list") == {
+        "id": ["007", "7", "b", "a", "NA"],
+        "state": ["x", "y", "x", "y", "z"],
+        "count": [20] * 5,
+    }
+    expected = eb.panel_npmle(eb.PanelData(X, unit=rows.id)).to_frame()
+    np.testing.assert_allclose(table.iloc[:, 2:], expected, atol=1e-12)
+    assert command("apply fit in.csv --out again.csv")[0] == 0
+    np.testing.assert_allclose(read("again.csv").posterior_mean, expected.posterior_mean)
+
+
+def test_a_spreadsheet_keeps_its_text_numbers_and_dates(command):
+    day = datetime.date(2020, 2, 1)
+    with xlsxwriter.Workbook("in.xlsx", {"default_date_format": "dd.mm.yy"}) as book:
+        book.add_worksheet("About").write(0, 0, "x")
+        sheet = book.add_worksheet("Data")
+        sheet.write("B1", "Schools")
+        sheet.write_row("B3", ["id", "X", "s", "note", "day"])
+        for row, (name, x, s) in enumerate(WIDE[["id", "x", "s"]].values):
+            sheet.write_row(4 + row, 1, [name, x if row else str(x).replace(".", ","), s, 7, day])
+        sheet.write_string(4, 4, "=1+1")
+    for out in "out.xlsx", "out.csv":
+        assert command(f"fit in.xlsx --estimate x --se s --out {out}")[0] == 0
+    np.testing.assert_array_equal(
+        pl.read_csv("out.csv")["posterior_mean"], eb.npmle(NORMAL).estimate
+    )
+    rows = (
+        CalamineWorkbook.from_path("out.xlsx")
+        .get_sheet_by_index(0, load_merged_cells=False)
+        .to_python()
+    )
+    assert [row[:5] for row in rows[:3]] == [
+        ["id", "X", "s", "note", "day"],
+        ["000", X[0], SE[0], "=1+1", day],
+        ["001", X[1], SE[1], 7, day],
+    ]
+    assert "the columns are '', 'id', 'X'" in command("fit in.xlsx --estimate y --se s")[1]
+    assert "the sheets are 'About', 'Data'" in command("fit in.xlsx --y x --se s --sheet 3")[1]
+    assert "choose with --sheet" in command("fit in.xlsx --estimate x --se 1")[1]
+
+
+def test_parquet_keeps_its_types(command):
+    frame = pl.from_pandas(WIDE).with_columns(big=2**60 + 1, tags=pl.lit([1, 2]))
+    frame.write_parquet("in[1].parquet")
+    assert "needs --out FILE.parquet" in command("fit in[1].parquet --estimate x --se s")[1]
+    assert command("fit in[1].parquet --y x --se s --out o.parquet --level .5 --prefix eb_")[0] == 0
+    table = pl.read_parquet("o.parquet")
+    assert table.select(frame.columns).equals(frame)
+    np.testing.assert_array_equal(table["eb_posterior_lower"], eb.npmle(NORMAL).interval(0.5)[0])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("fit in.csv --estimate x", "got --estimate"),
+        ("fit in.csv --counts hits --method sure", "use one of npmle, smooth_npmle"),
+        (f"fit in.csv {PLAIN} npmle --covariates dose", "--covariates does not apply"),
+        (f"fit in.csv {PLAIN} oracle", "needs --truth"),
+        (f"fit in.csv {PLAIN} npmle --save in.csv", "is the input file"),
+        (f"fit in.csv {PLAIN} npmle --save a --out a", "are both a"),
+        (f"fit in.csv {PLAIN} npmle --plot a.doc", "--plot must end in"),
+        (f"fit in.csv {PLAIN} npmle --out no/a.csv", "a folder that exists"),
+        (f"fit in.csv {PLAIN} npmle --level 95", "between 0 and 1"),
+        (f"fit absent.csv {PLAIN} npmle", "absent.csv: No such file"),
+        (f"fit text.xlsx {PLAIN} npmle", "cannot be read as a spreadsheet"),
+        (f"fit text.parquet {PLAIN} npmle", "cannot be read as Parquet"),
+        ("apply in.csv in.csv", "is not a saved fit"),
+    ],
+    ids=range(13),
+)
+def test_bad_options_are_one_line(command, words, message):
+    for name in "in.csv", "text.xlsx", "text.parquet":
+        WIDE.to_csv(name, index=False)
+    status, err = command(words)
+    assert (status, err.count("\n")) == (1, 1)
+    assert message in err
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_long_work_shows_progress(monkeypatch, terminal):
+    monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
+    monkeypatch.setattr(screen, "isatty", lambda: terminal)
+    monkeypatch.setattr(progress, "IN_TERMINAL" if terminal else "IN_LOG", 0.001)
+    with progress.Progress("fitting"):
+        while not screen.getvalue():
+            time.sleep(0.001)
+    assert screen.getvalue().startswith("jaxeb: fitting (")
+    assert screen.getvalue().endswith("\r" if terminal else "\n")

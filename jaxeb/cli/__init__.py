@@ -1,6 +1,5 @@
 """The `jaxeb` command: a thin layer over the library."""
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
@@ -8,41 +7,32 @@ from pathlib import Path
 
 import jax
 
-import jaxeb
+from jaxeb.cli.commands import apply_file, fit_file
 from jaxeb.cli.demo import demo
-from jaxeb.cli.fit import METHODS, fit_file
+from jaxeb.cli.methods import in_command_words
+from jaxeb.cli.options import parser
+
+INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = parser().parse_args(arguments)
     _keep_compiled_code()
     try:
-        return demo() if options.command == "demo" else fit_file(options)
+        if options.command == "demo":
+            return demo()
+        return fit_file(options) if options.command == "fit" else apply_file(options)
     except BrokenPipeError:
         # The reader, such as `head`, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (OSError, ValueError) as error:
-        print(f"jaxeb: error: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except (OSError, ValueError, TypeError, MemoryError) as error:
+        named = isinstance(error, OSError) and error.filename
+        text = f"{error.filename}: {error.strerror}" if named else str(error) or "out of memory"  # type: ignore[union-attr]
+        print("jaxeb: error:", *in_command_words(text).splitlines(), file=sys.stderr)
         return 1
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="jaxeb", description=jaxeb.__doc__)
-    parser.add_argument("--version", action="version", version=jaxeb.__version__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("demo", help="shrink 18 batting averages, and see what happened later")
-    fit = commands.add_parser("fit", help="add posterior means to a table of estimates")
-    add = fit.add_argument
-    add("file", type=Path, metavar="FILE", help="a CSV or TSV file with a header")
-    add("--estimate", required=True, metavar="COL", help="the column of estimates")
-    add("--se", required=True, metavar="COL", help="the column of standard errors, or one number")
-    add("--method", choices=METHODS, default="npmle", help="how to estimate the prior")
-    add(
-        "--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if the file is ambiguous"
-    )
-    add("--out", type=Path, metavar="FILE", help="where to write CSV (default: standard output)")
-    return parser
 
 
 def _keep_compiled_code() -> None:

@@ -1,11 +1,12 @@
 """Reading the numbers in a table's cells, without guessing where they are ambiguous."""
 
-import contextlib
 import re
 from collections.abc import Mapping
 
 import numpy as np
+import polars as pl
 
+from jaxeb.cli.tables import Table
 from jaxeb.core.checks import RowError
 
 MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", ".", "-"}
@@ -17,23 +18,37 @@ def is_number(text: str) -> bool:
     return _parse(text, ".") is not None and text.casefold() not in MISSING
 
 
-def parse_columns(columns: Mapping[str, list[str]], decimal: str | None) -> dict[str, np.ndarray]:
+def parse_columns(table: Table, names: list[str], decimal: str | None) -> dict[str, np.ndarray]:
     """Floats, with NaN for missing cells. One decimal mark holds for all the columns."""
-    decimal = decimal or _decimal_mark(columns)
-    return {name: _parse_column(name, cells, decimal) for name, cells in columns.items()}
+    found, texts = {}, {}
+    for name in names:
+        column = table.columns[at := table.position(name)]
+        if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+            found[name] = column.cast(pl.Float64).to_numpy()
+        elif column.dtype.base_type() in (pl.String, pl.Categorical, pl.Enum):
+            found[name] = table.numbers.get(at, np.full(len(column), np.nan))
+            texts[name] = (
+                column.cast(pl.String).fill_null("").set(pl.Series(found[name]).is_not_nan(), "")
+            )
+        else:
+            raise ValueError(f"column {name!r} must hold numbers, but is {column.dtype}")
+    # Semicolons are the separator where the comma is decimal, so there 1.089 may be a thousand.
+    decimal = decimal or _decimal_mark(texts, "[.,]" if table.separator == ";" else ",")
+    return found | {n: np.fmax(found[n], _parse_column(n, c, decimal)) for n, c in texts.items()}
 
 
-def _decimal_mark(columns: Mapping[str, list[str]]) -> str:
+def _decimal_mark(columns: Mapping[str, pl.Series], doubtful: str) -> str:
     """The mark that some cell proves. Only 1,234 and its like can be read both ways."""
-    if not any("," in cell for cells in columns.values() for cell in cells):
+    if not any(cells.str.contains(doubtful).any() for cells in columns.values()):
         return "."
     ambiguous = None
     for name, cells in columns.items():
-        for row, cell in enumerate(cells):
+        marked = cells.str.contains("[.,]").arg_true()
+        for row, cell in zip(marked, cells.gather(marked), strict=True):
             with_point, with_comma = _parse(cell, "."), _parse(cell, ",")
             if (with_point is None) != (with_comma is None):
                 return "," if with_point is None else "."
-            if "," in cell and with_point is not None and ambiguous is None:
+            if ambiguous is None and with_point is not None and not np.isnan(with_point):
                 fix = "say which mark is decimal with --decimal . or --decimal ,"
                 ambiguous = {f"{cell!r} in column {name!r} is ambiguous ({fix})": np.array([row])}
     if ambiguous:
@@ -41,16 +56,18 @@ def _decimal_mark(columns: Mapping[str, list[str]]) -> str:
     return "."
 
 
-def _parse_column(name: str, cells: list[str], decimal: str) -> np.ndarray:
-    if decimal == "." and "_" not in "".join(cells):
-        with contextlib.suppress(ValueError):
-            return np.array(cells, dtype=float)
-    values = [_parse(cell, decimal) for cell in cells]
-    bad = np.flatnonzero([value is None for value in values])
-    if len(bad):
+def _parse_column(name: str, cells: pl.Series, decimal: str) -> np.ndarray:
+    plain = cells.str.strip_chars()
+    if decimal == ",":
+        plain = plain.str.replace_many([".", ","], [",", "."])
+    numbers = plain.cast(pl.Float64, strict=False)
+    values, rest = numbers.to_numpy(writable=True), (numbers.is_null() & (cells != "")).arg_true()
+    others = [_parse(cell, decimal) for cell in cells.gather(rest)]
+    if len(bad := rest.to_numpy()[[value is None for value in others]]):
         rule = f"column {name!r} must hold numbers with the decimal mark {decimal!r}"
-        raise RowError({f"{rule}, but has {cells[bad[0]]!r}": bad})
-    return np.array(values, dtype=float)
+        raise RowError({f"{rule}, but has {cells[int(bad[0])]!r}": bad})
+    values[rest.to_numpy()] = others
+    return values
 
 
 def _parse(cell: str, decimal: str) -> float | None:

@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.core.frames import TIMES, holds
 from jaxeb.core.precision import require_float64
 from jaxeb.core.pytree import Array, is_traced
 
 ROWS_NAMED = 5
+MAX_ROWS = 50_000_000
 _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
 
 
@@ -55,15 +57,15 @@ def enforce(rules: Mapping[str, Array], unless: Callable[[], Array] | None = Non
     Traced rules cannot be read, and pass.
     """
     broken = {
-        rule: holds
-        for rule, holds in rules.items()
-        if not isinstance(holds, jax.core.Tracer) and not np.asarray(holds).all()
+        rule: kept
+        for rule, kept in rules.items()
+        if not isinstance(kept, jax.core.Tracer) and not np.asarray(kept).all()
     }
     if broken and unless is not None:
         excused = unless()
-        enforce({rule: holds | excused for rule, holds in broken.items()})
+        enforce({rule: kept | excused for rule, kept in broken.items()})
     elif broken:
-        raise RowError({rule: np.flatnonzero(~np.asarray(holds)) for rule, holds in broken.items()})
+        raise RowError({rule: np.flatnonzero(~np.asarray(kept)) for rule, kept in broken.items()})
 
 
 def warn(message: str, rows: Array = None) -> None:
@@ -96,12 +98,15 @@ def is_weighted(loss: object) -> bool:
 def as_floats(name: str, values: Any, copy: bool = True) -> Array:
     """A float64 array: JAX arrays stay on their device if x64 is on, and all else is NumPy."""
     x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    _require_few_enough(name, values)
     kind = getattr(getattr(values, "dtype", None), "kind", None)
     if kind in ("c", "m", "M"):
         raise ValueError(f"{name} must be real numbers, not {values.dtype}")
     if _holds_tracers(values) or (x64 and isinstance(values, jax.Array)):
         require_float64(values)
         return jnp.asarray(values, dtype=float)
+    if holds(values, TIMES):
+        raise ValueError(f"{name} must be real numbers, not dates or times")
     try:
         if row_labels(values) is not None:
             return values.to_numpy(dtype=float, na_value=np.nan, copy=copy)
@@ -188,6 +193,16 @@ def shared_labels(indexes: Mapping[str, Any]) -> Any:
 def namespace(*arrays: Any) -> Any:
     """NumPy for host arrays, where a JAX operation would compile once for each new shape."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def _require_few_enough(name: str, values: Any) -> None:
+    """Before anything is copied."""
+    rows = len(values) if hasattr(values, "__len__") and getattr(values, "ndim", None) != 0 else 1
+    if rows > MAX_ROWS:
+        raise ValueError(
+            f"{name} has {rows:,} rows, and the limit is {MAX_ROWS:,}; fit a random sample, and "
+            "pass the units to fit.to_frame(new_data) in parts"
+        )
 
 
 def _holds_tracers(values: Any) -> bool:

@@ -5,15 +5,8 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.checks import as_floats, enforce, row_labels, shared_labels
+from jaxeb.core.frames import TEXTS, TIMES, Names, holds
 from jaxeb.core.pytree import Array
-
-# The column names of a data frame, or None for an array.
-Names = tuple[str, ...] | None
-
-
-def column_names(values: Any) -> Names:
-    columns = getattr(values, "columns", None)
-    return None if columns is None else tuple(map(str, columns))
 
 
 def column_label(argument: str, names: Names, index: Any) -> str:
@@ -25,20 +18,12 @@ def require_same_columns(argument: str, fitted: Names, new: Names) -> None:
         raise ValueError(f"{argument} must have the columns {fitted}; got {new}")
 
 
-def _holds(values: Any, prefixes: tuple[str, ...]) -> bool:
-    """Whether a pandas or Polars column has a type that would pass for numbers wrongly."""
-    if isinstance(values, np.ndarray):
-        return False
-    kinds = values.dtypes if hasattr(values, "columns") else [getattr(values, "dtype", "")]
-    return any(str(kind).lower().startswith(prefixes) for kind in kinds)
-
-
 def as_covariates(name: str, values: Any, rows: int) -> tuple[Array, ...]:
     if values is None:
         return ()
-    if _holds(values, ("date", "time", "duration")):
+    if holds(values, TIMES):
         raise ValueError(f"{name} holds dates or times; make them numbers first, such as years")
-    if _holds(values, ("categor", "enum", "str")):
+    if holds(values, TEXTS):
         raise ValueError(
             f"{name} holds categories or text; make indicator columns of them first, as with "
             "pandas.get_dummies(..., drop_first=True)"

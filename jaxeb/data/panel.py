@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.checks import as_columns, as_floats, enforce, namespace, row_labels, shared_labels
-from jaxeb.core.covariates import Names, as_covariates, column_names
+from jaxeb.core.covariates import as_covariates
+from jaxeb.core.frames import Names, column_names
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.checks import namespace
+from jaxeb.core.frames import as_labels, column_names, columns_of
 from jaxeb.core.pytree import Array, is_traced
 
 PILOT_ROUNDS = 4
@@ -18,13 +19,14 @@ def factorize(unit: Any) -> tuple[np.ndarray, Any]:
 
     if is_traced(unit):
         raise TypeError("unit sets the number of units, so it must be concrete under jit and vmap")
-    if hasattr(unit, "columns") or getattr(unit, "ndim", 1) == 2:
-        frame = unit if isinstance(unit, pd.DataFrame) else pd.DataFrame(np.asarray(unit))
-        labels, missing = pd.MultiIndex.from_frame(frame), frame.isna().any(axis=1)
+    names = column_names(unit)
+    if names is not None or getattr(unit, "ndim", 1) == 2:
+        columns = [as_labels(column) for column in (columns_of(unit) if names else unit.T)]
+        labels = pd.MultiIndex.from_arrays(columns, names=names)
+        missing = np.any([column.isna() for column in columns], axis=0)
     elif hasattr(unit, "__len__") and not isinstance(unit, str) and getattr(unit, "ndim", 1) == 1:
-        plain = isinstance(unit, list | tuple | pd.Series | pd.Index)
-        labels = pd.Index(unit if plain else np.asarray(unit), name=getattr(unit, "name", None))
-        missing = unit.mask if isinstance(unit, np.ma.MaskedArray) else False
+        labels = as_labels(unit)
+        missing = unit.mask if isinstance(unit, np.ma.MaskedArray) else np.False_
     else:
         raise ValueError("unit must have one label for each row")
     missing = np.broadcast_to(missing, len(labels))

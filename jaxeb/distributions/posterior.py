@@ -21,6 +21,7 @@ from jaxeb.distributions.mixture import Mixture
 # A name is that of a method of the prior, which takes the unit and needs no posterior.
 Summary = Callable[[Any, Any, Any], Array] | str
 
+MAX_DRAWN = 2**29
 NO_NULL = (
     "this prior has no null, so there is no false discovery rate; use lfsr() and svalue(), or fit "
     "eb.point_normal, eb.point_laplace or eb.unimodal"
@@ -81,7 +82,13 @@ class Posterior(Pytree):
 
     def sample(self, key: Any, draws: int) -> Array:
         """An array of draws by units. `key` is a JAX random key or an integer seed."""
-        slots = np.empty(as_count("draws", draws), bool)
+        draws = as_count("draws", draws)
+        if draws * len(self.data) > MAX_DRAWN:
+            raise ValueError(
+                f"{draws:,} draws of {len(self.data):,} units is over the limit of {MAX_DRAWN:,} "
+                "values; take fewer draws at a time, each time with a new key"
+            )
+        slots = np.empty(draws, bool)
         return self._summarise(_sample, np.arange(len(self.data)), (as_key(key), slots))
 
     def log_marginal(self) -> Array:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.covariates import as_features, column_names, require_same_columns
+from jaxeb.core.covariates import as_features, require_same_columns
+from jaxeb.core.frames import column_names
 from jaxeb.core.pytree import Array, Static
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data

@@ -66,16 +66,15 @@ class Fit(Result):
     ) -> tuple[Array, Array]:
         """Lower and upper ends that hold the effects of a share `level` of the units, on average.
 
-        They are quantiles of `calibrated`, stretched if need be to hold a fitted unit's estimate.
+        They are quantiles of `calibrated`, stretched if need be to hold the posterior mean.
         """
         level = as_level(level)
         lower, upper = self._effects(self.calibrated(new_data, **terms)).quantile(
             [(1 - level) / 2, (1 + level) / 2]
         )
-        if new_data is not None:
-            return lower, upper
-        xp = namespace(lower, self.estimate)
-        return xp.minimum(lower, self.estimate), xp.maximum(upper, self.estimate)
+        means = self._means(new_data, terms)
+        xp = namespace(lower, means)
+        return xp.minimum(lower, means), xp.maximum(upper, means)
 
     def lfsr(self, new_data: Data | None = None, **terms: Any) -> Array:
         """The local false sign rate: that of `calibrated`, or more if some effects may be 0."""
@@ -137,15 +136,17 @@ class Fit(Result):
         require_concrete("dependence", self)
         return dependence_of(self.data, self.prior, on_host(self.procedure.frequencies()))
 
-    def summaries(self) -> dict[str, Array]:
-        (lower, upper), lfsr = self.interval(), self.lfsr()
+    def summaries(
+        self, new_data: Data | None = None, level: float = 0.95, **terms: Any
+    ) -> dict[str, Array]:
+        (lower, upper), lfsr = self.interval(level, new_data, **terms), self.lfsr(new_data, **terms)
         return {
-            "posterior_mean": self.estimate,
-            "posterior_sd": self._effects(self.calibrated()).sd,
+            "posterior_mean": self._means(new_data, terms),
+            "posterior_sd": self._effects(self.calibrated(new_data, **terms)).sd,
             "posterior_lower": lower,
             "posterior_upper": upper,
             "lfsr": lfsr,
-            "svalue": self._running(lfsr),
+            "svalue": self._running(lfsr, new_data),
         }
 
     def calibration(self) -> Any:
@@ -177,8 +178,13 @@ class Fit(Result):
         """A claim that implies a sign is no surer than that sign."""
         return namespace(errors).maximum(errors, self.lfsr() * claims_a_sign)
 
-    def _running(self, local: Array) -> Array:
-        return running_rates(local, self.data.missing())
+    def _means(self, new_data: Data | None, terms: dict[str, Any]) -> Array:
+        if new_data is None:
+            return self.estimate
+        return self._effects(self.posterior(new_data, **terms)).mean
+
+    def _running(self, local: Array, new_data: Data | None = None) -> Array:
+        return running_rates(local, self._units(new_data).missing())
 
     def _effects(self, posterior: Any) -> Posterior:
         return posterior

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.checks import as_columns, as_floats, as_level, enforce, namespace, row_labels, warn
-from jaxeb.core.covariates import as_covariates, column_names, require_same_columns
+from jaxeb.core.covariates import as_covariates, require_same_columns
 from jaxeb.core.derivatives import without_derivatives
+from jaxeb.core.frames import column_names
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host
@@ -135,8 +136,8 @@ class PanelFit(Fit):
         )
         return lower, upper
 
-    def inputs(self) -> dict[str, Array]:
-        return self._panel(None).adjusted(on_host(self.coef)).columns()
+    def inputs(self, new_data: Any = None) -> dict[str, Array]:
+        return self._panel(new_data).adjusted(on_host(self.coef)).columns()
 
     def calibrated(self, new_data: Any = None) -> dict[str, Posterior]:  # type: ignore[override]
         """The uncertainty about each unit's "mean" and "variance". `interval` is for the mean."""
@@ -150,10 +151,12 @@ class PanelFit(Fit):
         mean, sd = on_host((prior["mean"].mean, prior["mean"].sd))
         return Dependence.of(panel.mean - mean, noise, sd**2, 1.0, normal=False)
 
-    def summaries(self) -> dict[str, Array]:
-        return super().summaries() | {
-            "variance_posterior_mean": self.posterior()["variance"].mean,
-            "variance_posterior_sd": self.calibrated()["variance"].sd,
+    def summaries(
+        self, new_data: Any = None, level: float = 0.95, **terms: Any
+    ) -> dict[str, Array]:
+        return super().summaries(new_data, level, **terms) | {
+            "variance_posterior_mean": self.posterior(new_data)["variance"].mean,
+            "variance_posterior_sd": self.calibrated(new_data)["variance"].sd,
         }
 
     def _effects(self, posterior: Any) -> Posterior:

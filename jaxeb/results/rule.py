@@ -12,5 +12,5 @@ class Rule(Result):
         """The same map, applied to other units."""
         raise NotImplementedError
 
-    def summaries(self) -> dict[str, Array]:
-        return {"shrunk_estimate": self.estimate}
+    def summaries(self, new_data: Data | None = None) -> dict[str, Array]:
+        return {"shrunk_estimate": self.estimate if new_data is None else self.predict(new_data)}

@@ -23,9 +23,11 @@ class SparseFit(Fit):
         calibrated = self.calibrated(new_data)
         return calibrated.replace(prior=calibrated.prior.first).lfdr()  # type: ignore[attr-defined]
 
-    def summaries(self) -> dict[str, Array]:
-        lfdr = self.lfdr()
-        return super().summaries() | {"lfdr": lfdr, "qvalue": self._running(lfdr)}
+    def summaries(
+        self, new_data: Data | None = None, level: float = 0.95, **terms: Any
+    ) -> dict[str, Array]:
+        columns, lfdr = super().summaries(new_data, level, **terms), self.lfdr(new_data)
+        return columns | {"lfdr": lfdr, "qvalue": self._running(lfdr, new_data)}
 
     def _error_rates(self) -> Any:
         return self.lfdr()

@@ -1,11 +1,14 @@
-"""What fits and rules share: an estimate for each unit, a table and a printed summary."""
+"""What fits and rules share: an estimate for each unit, a table, a summary and a saved form."""
 
-from typing import TYPE_CHECKING
+import html
+import os
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data
+from jaxeb.results.saving import save
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,31 +18,64 @@ class Result(Pytree):
     data: Data
     estimate: Array
 
-    def inputs(self) -> dict[str, Array]:
+    def inputs(self, new_data: Data | None = None) -> dict[str, Array]:
         """The columns that a table shows of the data."""
-        return self.data.columns()
+        return self._units(new_data).columns()
 
-    def summaries(self) -> dict[str, Array]:
-        """The result columns of every table."""
+    def summaries(self, new_data: Data | None = None) -> dict[str, Array]:
+        """The result columns of `to_frame`, as arrays."""
         raise NotImplementedError
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per unit, under the input's labels: the data, and then the results."""
+    def to_frame(self, new_data: Data | None = None, **options: Any) -> "pd.DataFrame":
+        """One row per unit, under the input's labels: the data, and then the results.
+
+        A fit takes the `level` of the intervals, and any terms or covariates of the new units.
+        """
         import pandas as pd
 
         if is_traced(self):
             raise TypeError("to_frame() needs concrete values: call it outside jit and vmap")
-        columns = {
-            name: np.array(values) for name, values in (self.inputs() | self.summaries()).items()
-        }
-        return pd.DataFrame(columns, index=self.data.labels)
+        results = self.summaries(new_data, **options)
+        columns = {name: np.array(each) for name, each in (self.inputs(new_data) | results).items()}
+        return pd.DataFrame(columns, index=self._units(new_data).labels)
+
+    def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
+        """Write the fit and its data to a file for `eb.load`, with any plain `notes` of yours."""
+        if is_traced(self) or np.ndim(self.estimate) != 1:
+            raise TypeError("save() needs one concrete fit: call it outside jit and vmap")
+        save(self if notes is None else self.replace(_notes=dict(notes)), path)
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """The notes that were saved with a loaded fit."""
+        return vars(self).get("_notes", {})
+
+    def _units(self, new_data: Data | None) -> Data:
+        return self.data if new_data is None else new_data
 
     def _lines(self) -> dict[str, str]:
         raise NotImplementedError
 
-    def __repr__(self) -> str:
+    def _summary(self) -> tuple[str, dict[str, str]]:
         name = type(self).__name__
         if is_traced(self) or np.ndim(self.estimate) != 1:
-            return f"{name}({self.data!r}, traced or batched)"
-        lines = (f"\n  {label:<14}  {text}" for label, text in self._lines().items())
-        return f"{name} for {self.data!r}{''.join(lines)}"
+            return f"{name}({self.data!r}, traced or batched)", {}
+        return f"{name} for {self.data!r}", self._lines()
+
+    def __repr__(self) -> str:
+        title, lines = self._summary()
+        width = max(map(len, lines), default=0)
+        return title + "".join(f"\n  {label:<{width}}  {text}" for label, text in lines.items())
+
+    def _repr_html_(self) -> str:
+        title, lines = self._summary()
+        left = 'style="text-align: left"'
+        rows = "".join(
+            f"<tr><th {left}>{html.escape(label)}</th><td {left}>{html.escape(text)}</td></tr>"
+            for label, text in lines.items()
+        )
+        # The classes keep a notebook from reading dollar signs in names as mathematics.
+        return (
+            '<table class="tex2jax_ignore mathjax_ignore">'
+            f'<tr><th colspan="2" {left}>{html.escape(title)}</th></tr>{rows}</table>'
+        )

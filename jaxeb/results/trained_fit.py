@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.covariates import as_features, column_names, require_same_columns
+from jaxeb.core.covariates import as_features, require_same_columns
+from jaxeb.core.frames import column_names
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
 from jaxeb.data.base import Data
@@ -28,7 +29,11 @@ class TrainedFit(Fit):
             raise ValueError("covariates describe new units, so they need new_data")
         posterior = super().posterior(new_data)
         if covariates is not None:
-            require_same_columns("covariates", vars(self)["_names"], column_names(covariates))
+            if vars(self).get("_model") is None:
+                raise ValueError(
+                    "a saved fit holds no code: pass its model, eb.load(path, model=...)"
+                )
+            require_same_columns("covariates", vars(self).get("_names"), column_names(covariates))
             features = as_features(covariates, posterior.data.missing(), posterior.data.labels)
             prior = in_float64(prior_of)(vars(self)["_model"], self.params, features)
             return Posterior(prior, posterior.data)

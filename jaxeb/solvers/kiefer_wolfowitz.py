@@ -53,8 +53,9 @@ def solve(
     """The finished search, on `grid` or with free atoms if it is None, certified on `units`."""
 
     dense = method in DENSE_METHODS
+    if dense:
+        check_dense_size(method, length(units.weights), sizes[0] if grid is None else length(grid))
     if dense and grid is not None:
-        check_dense_size(method, length(units.weights), length(grid))
         search = _start(units, grid, sizes)
     elif few is not None:
         few = with_small_matrix(few, grid)

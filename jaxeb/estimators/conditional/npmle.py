@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.checks import require_concrete
-from jaxeb.core.covariates import column_names
+from jaxeb.core.frames import column_names
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Static, take
 from jaxeb.core.transforms import on_host

@@ -31,6 +31,7 @@ class NpmleProcedure(Smoothing):
     points: Array
     count: Static
     max_atoms: Static
+    method: Static
 
     def grid(self, data: Data) -> Array:
         if self.count.value is None:

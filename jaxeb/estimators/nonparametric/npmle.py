@@ -47,7 +47,7 @@ def npmle(
     weights = as_weights(weights, len(data), data.labels)
     grid = checked_grid(grid, data)
     points, count = (None, grid) if isinstance(grid, int) else (grid, None)
-    procedure = NpmleProcedure(weights, points, Static(count), Static(options.max_atoms))
+    procedure = NpmleProcedure(weights, points, *map(Static, (count, options.max_atoms, method)))
     inputs = options.guarded((data.guarded(), procedure))
     fit = _fit(*held(inputs), options)
     if is_traced(inputs):

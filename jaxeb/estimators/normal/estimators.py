@@ -6,8 +6,9 @@ import numpy as np
 
 from jaxeb.core.blocks import head
 from jaxeb.core.checks import as_number, is_weighted, warn
-from jaxeb.core.covariates import column_label, column_names
+from jaxeb.core.covariates import column_label
 from jaxeb.core.derivatives import held, with_derivatives, without_derivatives
+from jaxeb.core.frames import column_names
 from jaxeb.core.pytree import Array, Static, is_traced
 from jaxeb.data.normal import NormalData, require_normal
 from jaxeb.distributions.terms import Terms

@@ -17,8 +17,18 @@ def require_panel(panel: Any) -> None:
         raise TypeError(f"panel must be eb.PanelData(y, unit=...); got {type(panel).__name__}")
 
 
-def review_panel(panel: PanelData, given: tuple[int, Array], given_variances: bool) -> None:
+def review_rows(panel: PanelData, given: tuple[int, Array]) -> None:
     rows, dropped = given
+    if len(dropped):
+        empty = np.count_nonzero(panel.missing())
+        others = f", and {empty:,} unit(s) with no other row get the prior" if empty else ""
+        warn(
+            f"no information in {len(dropped):,} of {rows:,} rows, which are left out{others}",
+            dropped,
+        )
+
+
+def review_panel(panel: PanelData, given: tuple[int, Array], given_variances: bool) -> None:
     count = np.count_nonzero(panel.count)
     if count == 0:
         raise ValueError("no observations: every row is missing")
@@ -27,13 +37,7 @@ def review_panel(panel: PanelData, given: tuple[int, Array], given_variances: bo
             "no unit has rows that differ, beyond the covariates' effects, so nothing shows how "
             "large the variances are; pass them in grid=, or use eb.npmle with known errors"
         )
-    if len(dropped):
-        empty = len(panel) - count
-        others = f", and {empty:,} unit(s) with no other row get the prior" if empty else ""
-        warn(
-            f"no information in {len(dropped):,} of {rows:,} rows, which are left out{others}",
-            dropped,
-        )
+    review_rows(panel, given)
     if count < FEW_UNITS:
         warn(f"so few units ({count}) cannot inform a prior, so the posteriors are far too certain")
     elif not given_variances and (repeats := int(panel.count.sum()) - count) < FEW_REPEATS:

@@ -38,12 +38,12 @@ def point_normal(data: Data, center: Any = None, weights: Any = None) -> SparseF
         center: The null value, such as 0. None estimates it.
         weights: How many units each row stands for.
     """
-    return fit_sparse("point_normal", _NORMAL, data, center, weights)
+    return fit_sparse("point_normal", NORMAL, data, center, weights)
 
 
 def point_laplace(data: Data, center: Any = None, weights: Any = None) -> SparseFit:
     """As `point_normal`, with the heavier tails of a Laplace distribution."""
-    return fit_sparse("point_laplace", _LAPLACE, data, center, weights)
+    return fit_sparse("point_laplace", LAPLACE, data, center, weights)
 
 
 def _normal(logit: Array, scale: Array, centre: Array) -> Mixture:
@@ -108,4 +108,4 @@ def _scan(family: Family, few: NormalData, counts: Array, scales: Array, centres
     return jax.lax.map(lambda centre: jax.lax.map(functools.partial(at, centre), scales), centres)
 
 
-_NORMAL, _LAPLACE = functools.partial(_solve, _normal), functools.partial(_solve, _laplace)
+NORMAL, LAPLACE = functools.partial(_solve, _normal), functools.partial(_solve, _laplace)

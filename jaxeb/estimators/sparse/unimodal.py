@@ -38,9 +38,10 @@ def unimodal(
         components: "normal", or "uniform", whose mixtures are all the symmetric unimodal priors.
         weights: How many units each row stands for.
     """
-    if components not in _SOLVERS:
+    if components not in ("normal", "uniform"):
         raise ValueError(f"components must be 'normal' or 'uniform'; got {components!r}")
-    return fit_sparse("unimodal", _SOLVERS[components], data, center, weights)
+    solver = NORMALS if components == "normal" else UNIFORMS
+    return fit_sparse("unimodal", solver, data, center, weights)
 
 
 class ByScale(Pytree):
@@ -148,4 +149,4 @@ def _best_centre(sample: Sample, solve: Any) -> float:
 
 
 _problem = jax.jit(Problem.of)
-_SOLVERS = {kind: functools.partial(_solve, kind) for kind in ("normal", "uniform")}
+NORMALS, UNIFORMS = functools.partial(_solve, "normal"), functools.partial(_solve, "uniform")

@@ -15,7 +15,8 @@ from jaxeb.core.checks import (
     is_weighted,
     require_concrete,
 )
-from jaxeb.core.covariates import as_features, column_names
+from jaxeb.core.covariates import as_features
+from jaxeb.core.frames import column_names
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, take
 from jaxeb.core.transforms import on_host

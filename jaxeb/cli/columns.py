@@ -1,0 +1,85 @@
+"""From the columns that the options name to the library's data."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import jaxeb as eb
+from jaxeb.cli.methods import flag
+from jaxeb.cli.numbers import is_number, parse_columns
+from jaxeb.cli.tables import Table
+
+# The options that each family needs, and those that it may have.
+FAMILIES = [
+    (eb.NormalData, {"estimate", "se"}, set()),
+    (eb.NormalData, {"estimate", "var"}, set()),
+    (eb.StudentData, {"estimate", "se", "df"}, set()),
+    (eb.PoissonData, {"counts"}, {"exposure"}),
+    (eb.BinomialData, {"successes", "trials"}, set()),
+    (eb.PanelData, {"estimate", "unit"}, {"precision", "covariates"}),
+]
+TERMS = ("covariates", "variance_terms", "base_variance")
+FIT_ONLY = ("weights", "truth")
+OF_DATA = (
+    "estimate", "se", "var", "df", "counts", "exposure", "successes", "trials", "unit", "precision",
+)  # fmt: skip
+MAY_BE_NUMBERS = ("se", "var", "df", "exposure", "trials", "precision", "base_variance")
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """`given` has the name, or names, that follow each option. `own` are the family's options."""
+
+    given: dict[str, Any]
+    family: type
+    own: set[str]
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Columns":
+        found = given.keys() & OF_DATA
+        for family, needed, optional in FAMILIES:
+            if needed <= found <= needed | optional:
+                return cls(given, family, given.keys() & (needed | optional))
+        raise ValueError(
+            "name the columns with --estimate and --se (or --var; add --df for Student's t), "
+            "--counts, --successes and --trials, or --estimate and --unit; "
+            f"got {' and '.join(flag(name) for name in OF_DATA if name in found) or 'none'}"
+        )
+
+    def others(self) -> list[str]:
+        return [option for option in self.given if option not in self.own]
+
+    def names(self, labels: bool = True) -> list[str]:
+        options = (o for o in self.given if not self._is_constant(o) and (labels or o != "unit"))
+        return list(dict.fromkeys(name for option in options for name in self._listed(option)))
+
+    def read(self, table: Table, decimal: str | None) -> tuple[Any, dict[str, Any], Table]:
+        """The data, the values of the other options, and the table with its numbers known."""
+        numbers = parse_columns(table, self.names(labels=False), decimal)
+        values = {option: self._value(option, table, numbers) for option in self.given}
+        own = {option: values.pop(option) for option in self.own}
+        first = own.pop("estimate") if "estimate" in own else None
+        data = self.family(**own) if first is None else self.family(first, **own)
+        return data, values, table.with_numbers(numbers)
+
+    def _value(self, option: str, table: Table, numbers: dict[str, np.ndarray]) -> Any:
+        given = self.given[option]
+        if self._is_constant(option):
+            if given in table.header:
+                raise ValueError(f"{flag(option)} {given} is both a number and a column; rename it")
+            return float(given)
+        if option == "unit":
+            return table.groups(given)
+        if isinstance(given, str):
+            return numbers[given]
+        if len(set(given)) < len(given):
+            raise ValueError(f"{flag(option)} names a column twice")
+        return pl.DataFrame({name: numbers[name] for name in given})
+
+    def _is_constant(self, option: str) -> bool:
+        return option in MAY_BE_NUMBERS and is_number(self.given[option])
+
+    def _listed(self, option: str) -> list[str]:
+        return [self.given[option]] if isinstance(self.given[option], str) else self.given[option]

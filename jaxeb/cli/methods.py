@@ -1,0 +1,58 @@
+"""The estimators that the command offers, and which options each takes."""
+
+import functools
+import inspect
+import operator
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jaxeb as eb
+
+_NORMAL, _PANEL = (eb.NormalData,), (eb.PanelData,)
+_ESTIMATES = (eb.NormalData, eb.StudentData)
+_FLAT = (*_ESTIMATES, eb.PoissonData, eb.BinomialData)
+METHODS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(["npmle", "smooth_npmle", "log_spline"], _FLAT),
+    **dict.fromkeys(["conditional_npmle", "sure", "ebml", "reml", "ebmm", "oracle"], _NORMAL),
+    **dict.fromkeys(["point_normal", "point_laplace", "unimodal"], _ESTIMATES),
+    **dict.fromkeys(["james_stein", "kernel_rule", "monotone_rule"], _NORMAL),
+    "panel_npmle": _PANEL,
+    "bayes_normal": _NORMAL,
+    "bayes_dirichlet": _FLAT,
+    "bayes_panel": _PANEL,
+}
+_FLAGS = {"use_se": "--ignore-se", "key": "--seed"}
+
+
+def estimator(method: str, family: type) -> Callable[..., Any]:
+    if family not in METHODS[method]:
+        others = ", ".join(name for name, families in METHODS.items() if family in families)
+        raise ValueError(f"--method {method} does not take these columns; use one of {others}")
+    if method == "reml":
+        return functools.partial(eb.ebml, restricted=True)
+    return operator.attrgetter(method.replace("bayes_", "bayes."))(eb)
+
+
+def parameters(function: Callable[..., Any], given: Collection[str], user: str) -> dict[str, str]:
+    """The parameter of `function` that each given option sets."""
+    known = inspect.signature(function).parameters
+    names = {name: name for name in given}
+    if "covariates" in given and "mean_terms" in known:
+        names["covariates"] = "mean_terms"
+    for option, name in names.items():
+        if name not in known:
+            hint = "; try --method conditional_npmle or ebml" * (name == "covariates")
+            raise ValueError(f"{flag(option)} does not apply to {user}{hint}")
+    if "truth" in known and "truth" not in given:
+        raise ValueError(f"{user} needs --truth")
+    return names
+
+
+def flag(option: str) -> str:
+    return _FLAGS.get(option, f"--{option.replace('_', '-')}")
+
+
+def in_command_words(text: str) -> str:
+    """The library's advice, with its estimators named as options."""
+    return re.sub(rf"(?<= )eb\.({'|'.join(METHODS)})\b", r"--method \1", text)
