@@ -211,6 +211,18 @@ def test_a_panel_has_a_row_for_each_unit(command):
     np.testing.assert_allclose(read("again.csv").posterior_mean, expected.posterior_mean)
 
 
+def test_a_panels_levels_can_be_at_the_covariates_means(command):
+    rows = WIDE.assign(id=np.arange(100) % 20, dose=DOSE + 2000)
+    rows.to_csv("in.csv", index=False)
+    words = "fit in.csv --y x --unit id --covariates dose --at-means --out out.csv --save fit"
+    assert "apply where dose is 2002.95" in command(words)[1]
+    expected = eb.panel_npmle(eb.PanelData(X, unit=rows.id, covariates=DOSE - 2.95)).estimate
+    np.testing.assert_allclose(read("out.csv").posterior_mean, expected, atol=1e-7)
+    rows[rows.id < 3].to_csv("new.csv", index=False)
+    assert command("apply fit new.csv --out again.csv")[0] == 0
+    np.testing.assert_allclose(read("again.csv").posterior_mean, expected[:3], atol=1e-7)
+
+
 def test_a_spreadsheet_keeps_its_text_numbers_and_dates(command):
     day = datetime.date(2020, 2, 1)
     with xlsxwriter.Workbook("in.xlsx", {"default_date_format": "dd.mm.yy"}) as book:

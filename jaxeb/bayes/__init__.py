@@ -1,5 +1,6 @@
 """Full Bayes in NumPyro, with the units' effects summed out, to set beside the empirical fits."""
 
+import jaxeb.core.bars  # noqa: F401
 from jaxeb.bayes.diagnostics import Diagnostics
 from jaxeb.bayes.dirichlet_prior import dirichlet
 from jaxeb.bayes.fits import BayesFit, BayesNormalFit, BayesPanelFit

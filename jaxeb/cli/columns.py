@@ -30,11 +30,15 @@ MAY_BE_NUMBERS = ("se", "var", "df", "exposure", "trials", "precision", "base_va
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """`given` has the name, or names, that follow each option. `own` are the family's options."""
+    """`given` has the name, or names, that follow each option. `own` are the family's options.
+
+    `origins` are taken off the columns that they name.
+    """
 
     given: dict[str, Any]
     family: type
     own: set[str]
+    origins: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Columns":
@@ -55,9 +59,19 @@ class Columns:
         options = (o for o in self.given if not self._is_constant(o) and (labels or o != "unit"))
         return list(dict.fromkeys(name for option in options for name in self._listed(option)))
 
-    def read(self, table: Table, decimal: str | None) -> tuple[Any, dict[str, Any], Table]:
-        """The data, the values of the other options, and the table with its numbers known."""
+    def read(
+        self, table: Table, decimal: str | None, centre: bool
+    ) -> tuple[Any, dict[str, Any], Table]:
+        """The data, the values of the other options, and the table with its numbers known.
+
+        `centre` sets the covariates' origins to their means.
+        """
         numbers = parse_columns(table, self.names(labels=False), decimal)
+        if centre:
+            table_of = np.array([numbers[name] for name in self.names(labels=False)])
+            complete = np.isfinite(table_of).all(axis=0)
+            for name in self.given["covariates"]:
+                self.origins[name] = float(numbers[name][complete].sum() / max(complete.sum(), 1))
         values = {option: self._value(option, table, numbers) for option in self.given}
         own = {option: values.pop(option) for option in self.own}
         first = own.pop("estimate") if "estimate" in own else None
@@ -76,7 +90,7 @@ class Columns:
             return numbers[given]
         if len(set(given)) < len(given):
             raise ValueError(f"{flag(option)} names a column twice")
-        return pl.DataFrame({name: numbers[name] for name in given})
+        return pl.DataFrame({name: numbers[name] - self.origins.get(name, 0.0) for name in given})
 
     def _is_constant(self, option: str) -> bool:
         return option in MAY_BE_NUMBERS and is_number(self.given[option])

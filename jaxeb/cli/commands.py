@@ -31,6 +31,8 @@ def fit_file(options: argparse.Namespace) -> int:
     method = options.method or ("panel_npmle" if is_panel else "npmle")
     function = estimator(method, columns.family)
     names = parameters(function, [*columns.others(), *settings], f"--method {method}")
+    if options.at_means and "covariates" not in columns.own:
+        raise ValueError("--at-means applies to a panel with --covariates")
     if is_panel and "grid" in settings:
         settings["grid"] = settings["grid"], None
     _check(options, {"--save": options.save, "--plot": options.plot}, [options.file])
@@ -47,9 +49,15 @@ def fit_file(options: argparse.Namespace) -> int:
             write_figure(fit, options.level or 0.95, options.plot)
         if options.save:
             kept = {o: name for o, name in columns.given.items() if o not in FIT_ONLY}
-            fit.save(options.save, notes={"method": method, "columns": kept})
+            fit.save(
+                options.save, notes={"method": method, "columns": kept, "origins": columns.origins}
+            )
         progress.stage("writing", quiet=options.out is None)
         write_table(table, results, options.out)
+    if is_panel and "covariates" in columns.own:
+        at = ", ".join(f"{name} is {value:.6g}" for name, value in columns.origins.items())
+        zero = "every covariate is 0"
+        summary = summary.replace(zero, at or f"{zero} (--at-means moves that to their means)")
     print(in_command_words(summary), file=sys.stderr)
     return _status(fit)
 
@@ -61,6 +69,7 @@ def apply_file(options: argparse.Namespace) -> int:
     if given.keys() & {"se", "var"}:
         saved = {option: name for option, name in saved.items() if option not in ("se", "var")}
     columns = Columns.of(saved | given)
+    columns.origins.update(fit.notes.get("origins", {}))
     if columns.family is not type(fit.data):
         raise ValueError(
             f"{options.fit} was fitted to {type(fit.data).__name__}, but the columns named "
@@ -101,7 +110,9 @@ def _read(
     """The data, the other options' values, the table of the units, and that of the rows."""
     rows = read_table(options.file, columns.names(), options.sheet)
     with _by_line(rows):
-        data, values, rows = columns.read(rows, options.decimal)
+        data, values, rows = columns.read(
+            rows, options.decimal, getattr(options, "at_means", False)
+        )
     table = rows.by_group(columns.given["unit"]) if "unit" in columns.given else rows
     check_table(table, [f"{options.prefix}posterior_mean"], options.out)
     return data, values, table, rows

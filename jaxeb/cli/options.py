@@ -79,6 +79,7 @@ def _add_model(add: Any) -> None:
     add("--delta", type=float, metavar="X", help="fixes the variance terms' multipliers")
     add("--loss", choices=["weighted", "unweighted"], help="of sure")
     add("--prior", choices=["independent", "joint"], help="of a panel's means and variances")
+    add("--at-means", action="store_true", help="a panel's levels at the covariates' means, not 0")
     add("--ignore-se", dest="use_se", action="store_const", const=False, help="when conditioning")
     add("--seed", dest="key", type=int, metavar="N", help="for full Bayes (default: 0)")
 

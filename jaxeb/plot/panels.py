@@ -87,7 +87,8 @@ def bayes_rule(
             means, variances, rule, levels=8 if levels is None else levels, **style
         )
         if levels is None:
-            ax.clabel(contours, levels := contours.levels, fontsize="x-small")
+            levels = contours.levels
+            ax.clabel(contours, fontsize="x-small")
         entries.append((Line2D([], [], color=color), label))
     ax.set_title(f"Posterior {of}, for a unit with {count} rows", fontsize="medium")
     return finish(ax, "Sample mean", "Sample variance", entries)

@@ -40,5 +40,7 @@ def summary(fits: Fits, figure: Figure | None = None, *, level: float = 0.95) ->
 
 
 def _precisions_differ(fit: Fit) -> bool:
+    if isinstance(fit, PanelFit):
+        return False
     values = imprecision(fit)[0][~np.asarray(fit.data.missing())]
     return values.max() > 2 * values.min()

@@ -206,6 +206,8 @@ class PanelFit(Fit):
             f"coef[{label}]": f"{float(value):.6g} (se {float(se):.3g})"
             for label, value, se in zip(labels, self.coef, self.coef_se, strict=True)
         }
+        if len(self.coef):
+            lines["levels"] = "the units' means apply where every covariate is 0"
         lines |= super()._lines()
         lines["prior"] = (
             f"{type(self.prior).__name__.lower()}, on {self.prior.table.T.shape} points"

@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
 
 
 def minimise(loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng: Any) -> Outcome:
-    from tqdm.auto import tqdm
+    from jaxeb.core.bars import tqdm
 
     optimizer = plan.optimizer or _default_optimizer(held_out is None and not plan.batch_size)
     state, rate, steps, searches = *_start(optimizer, params), 0, _searches(optimizer, params)
