@@ -109,13 +109,14 @@ def test_one_column_with_a_common_se(run):
         ("id,effect,se\n1,5\n", "line 2 has 2 cells"),
         ('effect,se\n"1,2\n3,4\n', "line 2 is not valid CSV"),
         (CLEAN + "Total,9,9\n", "line 102 ('Total') looks like a summary"),
+        ("effect,se,id\n1,1,a\n3,1,Gesamt\n,,Source\n", "line 3 ('Gesamt') looks like a summary"),
         (CLEAN.replace("id", "posterior_mean"), "already has a column 'posterior_mean'"),
         ("effect;se\n1.089;2\n", "'1.089' in column 'effect' is ambiguous"),
         ("effect,se\n", "no observations"),
         ("", "no header"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_errors_are_one_line(run, text, message):
     status, rows, err = run(text)
@@ -274,13 +275,15 @@ def test_parquet_keeps_its_types(command):
         (f"fit in.csv {PLAIN} npmle --save a --out a", "are both a"),
         (f"fit in.csv {PLAIN} npmle --plot a.doc", "--plot must end in"),
         (f"fit in.csv {PLAIN} npmle --out no/a.csv", "a folder that exists"),
+        (f"fit in.csv {PLAIN} npmle --out a.csv.gz", "--out can be"),
+        (f"fit in.csv {PLAIN} sure --variance-terms x", "column 'x' of --variance-terms must be"),
         (f"fit in.csv {PLAIN} npmle --level 95", "between 0 and 1"),
         (f"fit absent.csv {PLAIN} npmle", "absent.csv: No such file"),
         (f"fit text.xlsx {PLAIN} npmle", "cannot be read as a spreadsheet"),
         (f"fit text.parquet {PLAIN} npmle", "cannot be read as Parquet"),
         ("apply in.csv in.csv", "is not a saved fit"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_bad_options_are_one_line(command, words, message):
     for name in "in.csv", "text.xlsx", "text.parquet":

@@ -54,6 +54,13 @@ def test_new_units_have_a_table_under_their_own_labels():
     np.testing.assert_array_equal(table.posterior_upper, fit.interval(0.8, new)[1])
 
 
+def test_a_new_unit_far_beyond_the_prior_keeps_near_its_own_estimate():
+    with pytest.warns(eb.JaxebWarning, match="cannot explain some new units.*see row 1"):
+        far = eb.npmle(DATA).to_frame(eb.NormalData([0.0, 50.0], se=[1, 0.1])).iloc[1]
+    ends = far[["posterior_lower", "posterior_mean", "posterior_upper"]]
+    np.testing.assert_allclose(ends, [49.804, 50, 50.196], atol=0.005)
+
+
 def test_input_past_a_limit_is_refused_before_it_is_copied():
     endless = np.broadcast_to(1.0, 10**12)
     for build in eb.PoissonData, lambda y: eb.PanelData(y, unit=y):

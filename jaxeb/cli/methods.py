@@ -54,5 +54,6 @@ def flag(option: str) -> str:
 
 
 def in_command_words(text: str) -> str:
-    """The library's advice, with its estimators named as options."""
-    return re.sub(rf"(?<= )eb\.({'|'.join(METHODS)})\b", r"--method \1", text)
+    """The library's advice, with its estimators and arguments named as options."""
+    text = text.replace("mean_terms", "--covariates").replace("variance_terms", "--variance-terms")
+    return re.sub(rf"(?<![\w./])eb\.({'|'.join(METHODS)})\b", r"--method \1", text)

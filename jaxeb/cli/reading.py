@@ -19,7 +19,12 @@ HEADER_WITHIN = 100  # lines
 ROWS_AT_ONCE = 500  # which the garbage collector then never meets
 # A lone column takes the first, so that its decimal commas stay inside their cells.
 SEPARATORS = "\t;,|"
-SUMMARY_LABEL = re.compile(r"((grand |sub)?totals?|sum|average|mean|overall):?", re.IGNORECASE)
+SUMMARY_WITHIN = 6  # rows of the end, below which there may be footnotes
+SUMMARY_LABEL = re.compile(
+    r"((grand |sub)?total[est]?|sum|average|mean|overall"
+    r"|(ins)?gesamt|summe|mittelwert|somme|moyenne|totaal|summ?a|razem):?",
+    re.IGNORECASE,
+)
 
 
 def read_table(path: Path, names: list[str], sheet: str | None = None) -> Table:
@@ -37,13 +42,21 @@ def read_table(path: Path, names: list[str], sheet: str | None = None) -> Table:
         )
     if not len(table.lines):
         raise ValueError(f"no observations: {path} has no rows below its header")
-    label = next((text for c in table.columns if (text := str(c[-1] or "").strip())), "")
-    if suffix not in PARQUET and SUMMARY_LABEL.fullmatch(label):
-        raise ValueError(
-            f"{table.noun} {table.lines[-1]} ({label!r}) looks like a summary of the other rows; "
-            "remove it, or rename it if it is a unit"
-        )
+    if suffix not in PARQUET:
+        _refuse_summary_rows(table)
     return table
+
+
+def _refuse_summary_rows(table: Table) -> None:
+    """A word that recurs in its column is a category."""
+    for column in (column for column in table.columns if column.dtype == pl.String):
+        for row in range(len(column))[-SUMMARY_WITHIN:]:
+            label = column[row] or ""
+            if SUMMARY_LABEL.fullmatch(label.strip()) and (column == label).sum() == 1:
+                raise ValueError(
+                    f"{table.noun} {table.lines[row]} ({label!r}) looks like a summary of the "
+                    "other rows; remove it, or rename it if it is a unit"
+                )
 
 
 def _read_text(path: Path, names: list[str]) -> Table:

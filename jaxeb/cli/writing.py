@@ -20,6 +20,7 @@ from jaxeb.cli.tables import Table, positions
 from jaxeb.core.files import require_destination, written_whole
 
 FIGURES = (".png", ".pdf", ".svg")
+NOT_WRITTEN = (".gz", ".zip", ".bz2", ".xz", ".zst", ".json", ".feather")
 SHEET_ROWS, SHEET_DIGITS = 2**20 - 1, 15
 
 
@@ -35,8 +36,8 @@ def check_destinations(outputs: Mapping[str, Path | None], inputs: list[Path]) -
             raise ValueError(f"{option} and {other} are both {path}; choose another name")
     if "--plot" in paths and _suffix(paths["--plot"]) not in FIGURES:
         raise ValueError(f"--plot must end in one of {', '.join(FIGURES)}")
-    if _suffix(paths.get("--out")) in SPREADSHEETS[1:]:
-        raise ValueError("--out can be .csv, .tsv, .parquet or .xlsx, but no other spreadsheet")
+    if _suffix(paths.get("--out")) in (*SPREADSHEETS[1:], *NOT_WRITTEN):
+        raise ValueError("--out can be .csv, .tsv, .parquet or .xlsx, and is not compressed")
 
 
 def check_table(table: Table, added: Collection[str], out: Path | None) -> None:

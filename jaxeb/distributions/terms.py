@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.checks import as_floats, enforce, namespace, row_labels, shared_labels
-from jaxeb.core.covariates import as_covariates
+from jaxeb.core.covariates import as_covariates, column_label
+from jaxeb.core.frames import Names, column_names
 from jaxeb.core.pytree import Array, Pytree
 from jaxeb.core.sums import weighted_sum
 from jaxeb.data.base import Data
@@ -41,22 +42,23 @@ class Terms(Pytree):
             as_covariates(name, given[name], len(data)) for name in ("variance_terms", "mean_terms")
         )
         terms = cls(base, variance, mean)
-        enforce(terms.rules(), unless=data.missing)
+        enforce(terms.rules(*map(column_names, (variance_terms, mean_terms))), unless=data.missing)
         return terms
 
-    def rules(self) -> dict[str, Array]:
+    def rules(self, of_variance: Names = None, of_mean: Names = None) -> dict[str, Array]:
         def is_variance(values: Array) -> Array:
             return (values >= 0) & (values < np.inf)
 
-        def label(name: str, columns: tuple[Array, ...], index: int) -> str:
-            return name if len(columns) == 1 else f"column {index} of {name}"
+        def label(name: str, columns: tuple[Array, ...], names: Names, index: int) -> str:
+            return name if len(columns) == 1 and not names else column_label(name, names, index)
 
         rules = {"base_variance must be finite and not negative": is_variance(self.base)}
         for index, column in enumerate(self.variance):
-            name = label("variance_terms", self.variance, index)
+            name = label("variance_terms", self.variance, of_variance, index)
             rules[f"{name} must be finite and not negative"] = is_variance(column)
         for index, column in enumerate(self.mean):
-            rules[f"{label('mean_terms', self.mean, index)} must be finite"] = abs(column) < np.inf
+            name = label("mean_terms", self.mean, of_mean, index)
+            rules[f"{name} must be finite"] = abs(column) < np.inf
         return rules
 
     def valid(self) -> Array:

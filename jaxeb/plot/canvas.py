@@ -19,7 +19,7 @@ from jaxeb.results.table import Result
 
 Fits = Result | Sequence[Result] | Mapping[Any, Result]
 DATA, GUIDE = "0.7", {"color": "0.35", "linewidth": 0.8, "linestyle": "--"}
-ALL_SHOWN, TAIL = 200, 0.005
+ALL_SHOWN, TAIL, FAR = 200, 0.005, 50.0  # the last in interquartile ranges
 _NEEDS = {
     Result: "a fit",
     Fit: "a fit that has a prior",
@@ -127,8 +127,11 @@ def raw_estimates(data: Any) -> np.ndarray:
 
 
 def view(values: Array, tail: float = TAIL, margin: float = 0.05) -> tuple[float, float]:
-    """A range with all of a few values, or with all but the far outliers of many."""
+    """A range with all but the outliers, which among a few values must be very far out."""
     values = np.ravel(values)[np.isfinite(np.ravel(values))]
+    quartiles = np.quantile(values, [0.25, 0.75])
+    if len(values) > 10 and (fence := FAR * np.ptp(quartiles)):
+        values = values[(values > quartiles[0] - fence) & (values < quartiles[1] + fence)]
     low, high = values.min(), values.max()
     if len(values) > ALL_SHOWN:
         inner = np.quantile(values, [tail, 1 - tail])

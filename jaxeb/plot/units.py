@@ -85,7 +85,7 @@ def intervals(fits: Fits, ax: Axes | None = None, *, level: float = 0.95, most: 
     ranked = np.argsort(-np.asarray(first.estimate), stable=True)
     ranked = ranked[~np.asarray(first.data.missing())[ranked]]
     shown = min(as_count("most", most), len(ranked))
-    ranks = ((np.arange(shown) + 0.5) * len(ranked) / shown).astype(int)
+    ranks = np.linspace(0, len(ranked) - 1, shown).round().astype(int)
     rows, named = ranked[ranks], len(ranks) == len(ranked) <= MOST_NAMED
     ends = [on_host(layer.fit.interval(level)) for layer in layers]
     ax, entries = axes(ax, (6.0, max(4.0, 0.19 * len(rows) * named))), []
@@ -107,6 +107,11 @@ def intervals(fits: Fits, ax: Axes | None = None, *, level: float = 0.95, most: 
     ax.set_ylim(len(ranked) + room, 1 - room)
     some = f" ({len(rows):,} of {len(ranked):,} shown)" if len(rows) < len(ranked) else ""
     x, y = f"Estimate and {100 * level:g}% interval", "" if named else f"Rank{some}"
+    if some and shown > 10:
+        # The first and the last of many may lie so far out that the rest would be a line.
+        low, high = ends[0][0][rows[1:-1]].min(), ends[0][1][rows[1:-1]].max()
+        limits = np.clip(ax.get_xlim(), 2 * low - high, 2 * high - low)
+        x = noting_outside(x, np.asarray(first.estimate)[rows], ax.set_xlim(*limits))
     return finish(ax, x, y, entries, "lower right")
 
 

@@ -46,7 +46,7 @@ class Dependence(NamedTuple):
 
     def describe(self, remedy: str) -> str:
         if np.isnan(self.p_value):
-            return "not tested: the units are equally precise, or of a family of your own"
+            return "not tested: that needs a built-in family whose units differ in precision"
         if self.p_value >= SIGNIFICANT:
             return f"none found between effects and precision (p = {self.p_value:.2g})"
         return f"effects depend on precision (p = {self.p_value:.2g}), so {remedy}"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxeb.core.checks import as_level, as_number, is_weighted, namespace, require_concrete
+from jaxeb.core.checks import as_level, as_number, is_weighted, namespace, require_concrete, warn
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, require_data
@@ -21,6 +21,8 @@ from jaxeb.solvers.convergence import Convergence
 
 if TYPE_CHECKING:
     import pandas as pd
+
+UNEXPLAINED = 4.0  # calibrated standard deviations
 
 
 class Fit(Result):
@@ -68,13 +70,7 @@ class Fit(Result):
 
         They are quantiles of `calibrated`, stretched if need be to hold the posterior mean.
         """
-        level = as_level(level)
-        lower, upper = self._effects(self.calibrated(new_data, **terms)).quantile(
-            [(1 - level) / 2, (1 + level) / 2]
-        )
-        means = self._means(new_data, terms)
-        xp = namespace(lower, means)
-        return xp.minimum(lower, means), xp.maximum(upper, means)
+        return self._interval(level, self._means(new_data, terms), new_data, terms)
 
     def lfsr(self, new_data: Data | None = None, **terms: Any) -> Array:
         """The local false sign rate: that of `calibrated`, or more if some effects may be 0."""
@@ -139,9 +135,10 @@ class Fit(Result):
     def summaries(
         self, new_data: Data | None = None, level: float = 0.95, **terms: Any
     ) -> dict[str, Array]:
-        (lower, upper), lfsr = self.interval(level, new_data, **terms), self.lfsr(new_data, **terms)
+        means, lfsr = self._means(new_data, terms), self.lfsr(new_data, **terms)
+        lower, upper = self._interval(level, means, new_data, terms)
         return {
-            "posterior_mean": self._means(new_data, terms),
+            "posterior_mean": means,
             "posterior_sd": self._effects(self.calibrated(new_data, **terms)).sd,
             "posterior_lower": lower,
             "posterior_upper": upper,
@@ -179,9 +176,24 @@ class Fit(Result):
         return namespace(errors).maximum(errors, self.lfsr() * claims_a_sign)
 
     def _means(self, new_data: Data | None, terms: dict[str, Any]) -> Array:
+        """A new unit may lie where the prior has no weight, and then its exact mean is absurd."""
         if new_data is None:
             return self.estimate
-        return self._effects(self.posterior(new_data, **terms)).mean
+        exact = self._effects(self.posterior(new_data, **terms)).mean
+        calibrated = self._effects(self.calibrated(new_data, **terms))
+        cautious = calibrated.mean
+        unexplained = abs(exact - cautious) > UNEXPLAINED * calibrated.sd
+        if not is_traced(unexplained) and len(rows := np.flatnonzero(unexplained)):
+            warn("the prior cannot explain some new units, which get their calibrated means", rows)
+        return namespace(exact, cautious).where(unexplained, cautious, exact)
+
+    def _interval(
+        self, level: float, means: Array, new_data: Data | None, terms: dict[str, Any]
+    ) -> tuple[Array, Array]:
+        tail = (1 - as_level(level)) / 2
+        lower, upper = self._effects(self.calibrated(new_data, **terms)).quantile([tail, 1 - tail])
+        xp = namespace(lower, means)
+        return xp.minimum(lower, means), xp.maximum(upper, means)
 
     def _running(self, local: Array, new_data: Data | None = None) -> Array:
         return running_rates(local, self._units(new_data).missing())
