@@ -5,6 +5,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from jaxeb.core import kernels
+
 # Compiling is most of the suite's time, and the data are too small to repay optimised code.
 QUICK = "--xla_backend_optimization_level=0"
 if jax.__version__.startswith("0.10."):
@@ -18,7 +20,7 @@ def shared_compilations(tmp_path_factory):
     """The workers and subprocesses share a cache."""
     base = tmp_path_factory.getbasetemp()
     folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    os.environ["JAXEB_CACHE_DIR"] = os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
@@ -29,6 +31,7 @@ def room_for_compiled_code():
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
         jax.clear_caches()
+        kernels.forget()
         gc.collect()
 
 

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 
@@ -11,6 +10,7 @@ from jaxeb.cli.commands import apply_file, fit_file
 from jaxeb.cli.demo import demo
 from jaxeb.cli.methods import in_command_words
 from jaxeb.cli.options import parser
+from jaxeb.core import store
 
 INTERRUPTED = 130
 
@@ -36,15 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _keep_compiled_code() -> None:
-    """Compiling takes far longer than fitting, so a command reuses what earlier ones compiled."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        folder = Path(os.environ["JAX_COMPILATION_CACHE_DIR"])
-    else:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "jaxeb")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return
-    if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    """JAX's own cache serves what the library's does not: NumPyro, optax, and a GPU."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := store.folder()):
+        jax.config.update("jax_compilation_cache_dir", str(folder.with_name("xla")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -12,6 +12,8 @@ from jaxeb.core.checks import namespace
 from jaxeb.core.pytree import Array, Tree, is_traced, length
 
 LARGEST_STEP = 2**20
+# Fewer rows would save less time than another compilation costs.
+FEWEST_TO_SOLVE, FEWEST_TO_MAP = 256, 128
 
 
 def on_cpu() -> bool:
@@ -30,9 +32,9 @@ def fine_bucket(size: int) -> int:
     return size + -size % max(64, bucket(size) // 8)
 
 
-def padded_size(size: int, *inputs: Any) -> int:
+def padded_size(size: int, *inputs: Any, smallest: int = FEWEST_TO_MAP) -> int:
     """The bucket for an eager call. A traced one is compiled for its own shapes anyway."""
-    return size if is_traced(inputs) else bucket(size)
+    return size if is_traced(inputs) else bucket(size, smallest)
 
 
 def pad(tree: Tree, size: int, value: float | None = None) -> Tree:

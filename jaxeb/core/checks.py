@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.core import shards
 from jaxeb.core.frames import TIMES, holds
-from jaxeb.core.precision import require_float64
+from jaxeb.core.precision import ENABLE_X64, require_float64
 from jaxeb.core.pytree import Array, is_traced
 
 ROWS_NAMED = 5
@@ -22,6 +23,8 @@ _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
 
 def name_rows(rows: Array, noun: str = "row") -> str:
     named = ", ".join(str(row) for row in rows[:ROWS_NAMED])
+    if not len(rows):
+        return f"the {noun}s of another process"
     more = f" and {len(rows) - ROWS_NAMED:,} more" if len(rows) > ROWS_NAMED else ""
     return f"{noun}{'s' if len(rows) > 1 else ''} {named}{more}"
 
@@ -59,13 +62,34 @@ def enforce(rules: Mapping[str, Array], unless: Callable[[], Array] | None = Non
     broken = {
         rule: kept
         for rule, kept in rules.items()
-        if not isinstance(kept, jax.core.Tracer) and not np.asarray(kept).all()
+        if not isinstance(kept, jax.core.Tracer) and not holds_everywhere(kept)
     }
     if broken and unless is not None:
         excused = unless()
         enforce({rule: kept | excused for rule, kept in broken.items()})
     elif broken:
-        raise RowError({rule: np.flatnonzero(~np.asarray(kept)) for rule, kept in broken.items()})
+        raise RowError(
+            {
+                rule: shards.true_rows(namespace(kept).logical_not(kept))
+                for rule, kept in broken.items()
+            }
+        )
+
+
+def holds_everywhere(mask: Array) -> bool:
+    """Only the answer leaves a device. On one CPU, NumPy reads in place and compiles nothing."""
+    return bool((np.asarray(mask) if in_reach(mask) else mask).all())
+
+
+def holds_anywhere(mask: Array) -> bool:
+    return bool((np.asarray(mask) if in_reach(mask) else mask).any())
+
+
+def in_reach(array: Array) -> bool:
+    """Whether NumPy can read it where it lies."""
+    if not isinstance(array, jax.Array):
+        return True
+    return array.sharding.num_devices == 1 and array.device.platform == "cpu"
 
 
 def warn(message: str, rows: Array = None) -> None:
@@ -105,6 +129,8 @@ def as_floats(name: str, values: Any, copy: bool = True) -> Array:
     if _holds_tracers(values) or (x64 and isinstance(values, jax.Array)):
         require_float64(values)
         return jnp.asarray(values, dtype=float)
+    if shards.spans_processes(values if isinstance(values, jax.Array) else None):
+        raise RuntimeError(f"{name} is on several processes, which needs float64. {ENABLE_X64}")
     if holds(values, TIMES):
         raise ValueError(f"{name} must be real numbers, not dates or times")
     try:
@@ -151,8 +177,12 @@ def as_columns(columns: Mapping[str, Any]) -> dict[str, Array]:
     size = max(lengths.values(), default=1)
     if size == 0:
         raise ValueError(f"no observations: {next(iter(lengths))} is empty")
+    if (model := shards.sharded_leaf(arrays)) is not None and not is_traced(arrays):
+        spread = {n: a if a.ndim else np.broadcast_to(a, size) for n, a in arrays.items()}
+        return shards.placed_like(spread, model)
+    on_device = next((a for a in arrays.values() if not is_traced(a) and not in_reach(a)), None)
     return {
-        name: array if array.ndim else namespace(array).full(size, array)
+        name: array if array.ndim else namespace(array, on_device).full(size, array)
         for name, array in arrays.items()
     }
 
@@ -160,11 +190,11 @@ def as_columns(columns: Mapping[str, Any]) -> dict[str, Array]:
 def as_weights(weights: Any, size: int, labels: Any = None) -> Array:
     """Frequency weights for `size` units; None means one of each."""
     if weights is None:
-        return np.ones(size)
+        return np.broadcast_to(1.0, size)
     shared_labels({"the data": labels, "weights": row_labels(weights)})
     weights = as_columns({"the data": np.empty(size), "weights": weights})["weights"]
     enforce({"weights must be finite and at least 0": valid_weights(weights)})
-    if not is_traced(weights) and not np.any(np.asarray(weights)):
+    if not is_traced(weights) and holds_everywhere(weights == 0):
         raise ValueError("no observations: every weight is 0")
     return weights
 
@@ -198,6 +228,8 @@ def namespace(*arrays: Any) -> Any:
 def _require_few_enough(name: str, values: Any) -> None:
     """Before anything is copied."""
     rows = len(values) if hasattr(values, "__len__") and getattr(values, "ndim", None) != 0 else 1
+    if shards.is_sharded(values):
+        rows = values.sharding.shard_shape(values.shape)[0]
     if rows > MAX_ROWS:
         raise ValueError(
             f"{name} has {rows:,} rows, and the limit is {MAX_ROWS:,}; fit a random sample, and "

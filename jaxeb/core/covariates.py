@@ -34,7 +34,7 @@ def as_covariates(name: str, values: Any, rows: int) -> tuple[Array, ...]:
             f"{name} must have one row for each of the {rows:,} observations and one column "
             f"for each term, but has shape {matrix.shape}"
         )
-    return (matrix,) if matrix.ndim == 1 else tuple(matrix.T)
+    return (matrix,) if matrix.ndim == 1 else tuple(matrix[:, j] for j in range(matrix.shape[1]))
 
 
 def as_features(values: Any, missing: Array, labels: Any, fill: float = 0.0) -> Array:

@@ -11,15 +11,13 @@ from jaxeb.core.pytree import is_traced
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+ENABLE_X64 = 'Start your program with jax.config.update("jax_enable_x64", True).'
 
 
 def require_float64(*trees: Any) -> None:
     """Refuse tracers with x64 off: a scoped x64 breaks under an outer transform."""
     if not jax.config.jax_enable_x64 and is_traced(trees):  # type: ignore[attr-defined]
-        raise RuntimeError(
-            "jaxeb needs float64 under jit, vmap and grad. Start your program with "
-            'jax.config.update("jax_enable_x64", True).'
-        )
+        raise RuntimeError(f"jaxeb needs float64 under jit, vmap and grad. {ENABLE_X64}")
 
 
 def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxeb.core import shards
 from jaxeb.core.blocks import bucket, on_cpu
 from jaxeb.core.pytree import Array, Tree
 
@@ -37,12 +38,12 @@ def sums(requests: Callable[[Tree], Requests], units: Tree) -> list[Array]:
     count = max(np.shape(leaf)[-1:] for leaf in jax.tree.leaves(units))[0]
     blocks = math.gcd(count, bucket(count) // BLOCK or 1) if on_cpu() else 1
     if blocks == 1:
-        return _sum_all(requests(units))
+        return shards.total(_sum_all(requests(units)))
 
     def sum_block(index: Array) -> list[Array]:
         return _sum_all(requests(last_axis_block(units, index, count // blocks)))
 
-    return [parts.sum(axis=0) for parts in lax.map(sum_block, jnp.arange(blocks))]
+    return shards.total([parts.sum(axis=0) for parts in lax.map(sum_block, jnp.arange(blocks))])
 
 
 def last_axis_block(units: Tree, index: Array, size: int) -> Tree:

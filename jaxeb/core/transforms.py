@@ -9,13 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap, sequential_vmap
 
+from jaxeb.core import shards
 from jaxeb.core.blocks import bucket, on_cpu
 from jaxeb.core.pytree import Array, Pytree, Static, Tree, is_traced, select
 
 
 def on_host(tree: Tree) -> Tree:
     """Concrete values as NumPy, on which arithmetic needs no dispatch and no compiling."""
-    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+    if is_traced(tree):
+        return tree
+    if shards.spans_processes(tree):
+        raise TypeError(
+            "this needs all the units in one process. Across processes there are npmle, sure, "
+            "ebml and ebmm, and their posterior, calibrated and interval"
+        )
+    return jax.tree.map(np.asarray, tree)
 
 
 def loop(unfinished: Callable[[Tree], Array], advance: Callable[[Tree], Tree], state: Tree) -> Tree:

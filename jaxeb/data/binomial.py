@@ -3,8 +3,8 @@
 from typing import Self
 
 import jax.numpy as jnp
-import numpy as np
 
+from jaxeb.core.checks import holds_everywhere
 from jaxeb.core.pytree import Array
 from jaxeb.data.base import Data
 from jaxeb.data.counts import is_count, log_poisson_peak, log_poisson_ratio
@@ -31,7 +31,7 @@ class BinomialData(Data):
         return super().missing() | ((self.trials == 0) & (self.successes == 0))
 
     def caveat(self, used: Array) -> str | None:
-        if np.asarray(self.trials)[used].max() > 1:
+        if not holds_everywhere(~used | (self.trials <= 1)):
             return None
         return "with one trial per unit only the prior's mean is identified, not its shape"
 

@@ -6,6 +6,7 @@ from typing import Any, Never, Self
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.core import shards
 from jaxeb.core.checks import enforce, namespace
 from jaxeb.core.derivatives import held
 from jaxeb.core.pytree import Array
@@ -63,7 +64,7 @@ class NormalData(Data):
 
     def centred(self) -> tuple[Self, Array]:
         # Any central value protects the digits, so the median of a few units will do.
-        few = jnp.sort(self.estimate[:: max(1, len(self) // 32)])
+        few = jnp.sort(shards.gathered(self.estimate[:: max(1, len(self) // 32)]))
         centre = few[len(few) // 2]
         return self.replace(estimate=self.estimate - centre), centre
 

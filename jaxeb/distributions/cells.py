@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxeb.core.blocks import bucket, map_rows, pad
 from jaxeb.core.checks import enforce
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
@@ -89,12 +90,12 @@ def log_likelihoods(rows: Data, atoms: Array) -> np.ndarray:
     return np.asarray(padded)[: len(rows), : len(atoms)]
 
 
-@jax.jit
+@kernel()
 def _peaks(rows: Data) -> tuple[Array, Array]:
     return map_rows(type(rows).peak, rows, 8)
 
 
-@jax.jit
+@kernel()
 def _log_likelihoods(rows: Data, atoms: Array) -> Array:
     logs = (log_kernels(rows, atoms) + jax.vmap(type(rows).log_constant)(rows)).T
     return off_the_ends(logs, atoms, rows)
@@ -106,4 +107,6 @@ def off_the_ends(logs: Array, atoms: Array, family: Data) -> Array:
     return jnp.where(at_end & jnp.isnan(logs), -jnp.inf, logs)
 
 
-_theta_at = jax.jit(lambda family, places: family.theta_at(jnp.asarray(places)), static_argnums=0)
+@kernel("family")
+def _theta_at(family: type[Data], places: Array) -> Array:
+    return family.theta_at(jnp.asarray(places))

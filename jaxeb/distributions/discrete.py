@@ -7,7 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import bucket, pad
-from jaxeb.core.checks import as_columns, as_count, as_floats, as_weights, enforce, valid_weights
+from jaxeb.core.checks import (
+    as_columns,
+    as_count,
+    as_floats,
+    as_weights,
+    enforce,
+    namespace,
+    valid_weights,
+)
+from jaxeb.core.derivatives import held
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced, take
 from jaxeb.core.transforms import on_host
@@ -49,15 +58,16 @@ class Discrete(Distribution):
     @property
     @in_float64
     def mean(self) -> Array:
-        return jnp.vecdot(self.weights, self.atoms)
+        return namespace(self.weights, self.atoms).vecdot(self.weights, self.atoms)
 
     @property
     @in_float64
     def sd(self) -> Array:
         # Squares of very large or small units would leave the range of float64.
-        unit = jax.lax.stop_gradient(jnp.ptp(self.atoms, axis=-1))
-        unit = jnp.where(unit > 0, unit, 1.0)
-        variance = jnp.vecdot(
+        xp = namespace(self.weights, self.atoms)
+        unit = held(xp.ptp(self.atoms, axis=-1))
+        unit = xp.where(unit > 0, unit, 1.0)
+        variance = xp.vecdot(
             self.weights, ((self.atoms - self.mean[..., None]) / unit[..., None]) ** 2
         )
         return unit * safe_sqrt(variance)
@@ -85,8 +95,8 @@ class Discrete(Distribution):
         reached = jnp.searchsorted(
             cumulative, level * cumulative[-1] * (1 - 1e-14), method="scan_unrolled"
         )
-        held = weights > 0
-        first, last = jnp.argmax(held), len(held) - 1 - jnp.argmax(held[::-1])
+        some = weights > 0
+        first, last = jnp.argmax(some), len(some) - 1 - jnp.argmax(some[::-1])
         index = jnp.where(level == 1, last, jnp.clip(reached, first, last))
         sound = (level >= 0) & (level <= 1) & (cumulative[-1] > 0)
         return jnp.asarray(self.atoms)[order][index] * jnp.where(sound, 1.0, jnp.nan)
@@ -136,8 +146,8 @@ class Discrete(Distribution):
         """The same distribution on its support alone, padded to a size bucket."""
         if is_traced(self):
             return self
-        held = np.asarray(self.weights) != 0
-        atoms, weights = take(on_host((self.atoms, self.weights)), held)
+        some = np.asarray(self.weights) != 0
+        atoms, weights = take(on_host((self.atoms, self.weights)), some)
         size = bucket(len(weights), smallest=16)
         return self.replace(atoms=pad(atoms, size), weights=pad(weights, size, 0.0))
 
@@ -149,8 +159,8 @@ class Discrete(Distribution):
             return f"Discrete(shape {np.shape(self.weights)})"
         count = np.count_nonzero(np.asarray(self.weights))
         atoms = f"{count:,} atom{'' if count == 1 else 's'}"
-        with jax.ensure_compile_time_eval():
-            return f"Discrete({atoms}, mean {self.mean:.4g}, sd {self.sd:.4g})"
+        plain = on_host(self)
+        return f"Discrete({atoms}, mean {plain.mean:.4g}, sd {plain.sd:.4g})"
 
 
 def numpyro_atoms(weights: Array, atoms: Array, event_dim: int = 0) -> Any:

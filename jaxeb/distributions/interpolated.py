@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from jaxeb.core import shards
 from jaxeb.core.blocks import on_cpu, pad
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced, take
@@ -30,6 +31,7 @@ class Interpolated(Posterior):
     @in_float64
     def _summarise(self, summary: Summary, each: Any = None, shared: Any = None) -> Array:
         plain = each is None and is_normal(self.data) and on_cpu() and not is_traced(self, shared)
+        plain = plain and shards.sharded_leaf(self.data) is None
         if not plain or len(self.data) <= MANY or jax.tree.leaves(self.prior.split()[1]):
             return super()._summarise(summary, each, shared)
 

@@ -127,7 +127,7 @@ class Mixture(Distribution):
         return each + log_weights[:, None] if method == "log_marginal" else each
 
     def average(self, values: Array) -> Array:
-        return jnp.sum(self.weights * values, axis=-1)
+        return (self.weights * values).sum(axis=-1)
 
     def tail(self, value: Array, side: Array) -> Array:
         """P(theta <= value) if `side` is 1, and P(theta >= value) if it is -1."""

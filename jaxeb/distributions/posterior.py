@@ -1,6 +1,5 @@
 """The posteriors of many units, summarised a block at a time and never held whole."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.core import shards
 from jaxeb.core.blocks import head, map_rows, pad, padded_size
-from jaxeb.core.checks import as_count, as_floats, namespace, warn
+from jaxeb.core.checks import as_count, as_floats, holds_anywhere, namespace, warn
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data, require_data
@@ -104,18 +105,24 @@ class Posterior(Pytree):
         require_data(self.data)
         units = len(self.data)
         common, own = self.prior.split()
-        rows = pad((self.data.guarded(), own, each), padded_size(units, self, each, shared))
-        values, impossible = _map(summary, common, rows, shared)
-        if not is_traced(impossible) and np.asarray(impossible).any():
-            named = np.flatnonzero(np.asarray(impossible)[:units])
+        rows, model = (self.data.guarded(), own, each), shards.sharded_leaf(self.data)
+        if model is None or is_traced(self, each, shared):
+            rows = pad(rows, padded_size(units, self, each, shared))
+            values, impossible = head(_map(summary, common, rows, shared), units)
+        else:
+            rows = shards.placed_like(rows, model)
+            values, impossible = shards.on_shards(_map_shard, (summary,), common, rows, shared)[0]
+            values = jnp.moveaxis(values, 0, -1)
+        if not is_traced(impossible) and holds_anywhere(impossible):
+            named = shards.true_rows(impossible)
             warn("the posterior is NaN for units that are impossible under the prior", named)
-        return head(values, units)
+        return values
 
     def __repr__(self) -> str:
         return f"Posterior({self.data!r} under {self.prior!r})"
 
 
-@functools.partial(jax.jit, static_argnames="summary")
+@kernel("summary")
 def _map(summary: Summary, common: Any, rows: tuple[Data, Any, Any], shared: Any) -> Array:
     def one_unit(row: tuple[Data, Any, Any]) -> tuple[Array, Array]:
         unit, own, argument = row
@@ -129,6 +136,11 @@ def _map(summary: Summary, common: Any, rows: tuple[Data, Any, Any], shared: Any
     entries *= NODES if isinstance(rows[0], StudentData) else 1
     values, impossible = map_rows(one_unit, rows, entries)
     return jnp.moveaxis(values, 0, -1), impossible
+
+
+def _map_shard(summary: Summary, common: Any, rows: Any, shared: Any) -> Any:
+    values, impossible = _map(summary, common, rows, shared)
+    return (jnp.moveaxis(values, -1, 0), impossible), None
 
 
 def _mean(posterior: Any, *_: None) -> Array:

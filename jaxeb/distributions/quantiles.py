@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array
 from jaxeb.distributions.normal import Normal
 
@@ -13,7 +13,7 @@ MAX_STEPS = 100
 PRECISION = 1e-7  # of a Newton step, in the log of the tail. It leaves about its square
 
 
-@jax.jit
+@kernel()
 def mixture_quantile(mixture: Any, level: Array) -> Array:
     # Each level is measured in its own tail, which keeps its digits.
     side, share = jnp.where(level > 0.5, -1.0, 1.0), jnp.minimum(level, 1 - level)

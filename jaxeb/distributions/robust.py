@@ -12,8 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import erfc, log_ndtr, ndtr, ndtri
 
-from jaxeb.core.blocks import pad, padded_size
+from jaxeb.core import shards
+from jaxeb.core.blocks import bucket, pad, padded_size
 from jaxeb.core.extremes import clipped, larger, smaller
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.normal import NormalData
@@ -73,11 +75,14 @@ class Robust(Distribution):
     @in_float64
     def of(data: NormalData, prior: Normal, counts: Array) -> "Robust":
         """The moments come from the units' residuals, of which each counts `counts` times."""
-        size = padded_size(len(data), data, prior, counts)
+        sharded = shards.is_sharded(data.estimate)
+        size = len(data) if sharded else padded_size(len(data), data, prior, counts)
         rows = jax.tree.map(
             lambda a: pad(a, size, np.nan) if np.ndim(a) else a, (data, prior, counts)
         )
-        *moments, kurtosis = _moments(*rows)
+        *moments, kurtosis = (
+            shards.on_shards(_shard_moments, (), *rows)[1] if sharded else _moments(*rows)
+        )
         table = worst_scores(kurtosis) if is_traced(kurtosis) else _known_scores(float(kurtosis))
         return Robust(prior, 0.0, *moments, table)  # type: ignore[call-arg]
 
@@ -109,20 +114,23 @@ class Robust(Distribution):
         return Symmetric(self.prior.condition(unit).mean, jnp.sqrt(bias + noise), scores)
 
 
-@jax.jit
+@kernel()
 def _moments(data: NormalData, prior: Normal, counts: Array) -> tuple[Array, ...]:
     """The cuts, the excess, the doubt about it, and the kurtosis."""
     residuals, noise, spread, counts = _known(data, prior, counts)
     weights = counts / (noise + spread)
     excess, doubt = _shortfall(residuals, noise, spread, weights, counts)
     # The mean of a variance that is known to be positive, under a flat prior.
-    score = (excess + jnp.average(spread, weights=weights)) / jnp.sqrt(doubt)
+    score = (excess + jnp.divide(*shards.total((weights @ spread, weights.sum())))) / jnp.sqrt(
+        doubt
+    )
     excess += jnp.sqrt(doubt) * jnp.exp(jax.scipy.stats.norm.logpdf(score) - log_ndtr(score))
     excess = larger(excess, 0.0)
 
     # A band of precision whose effects clearly vary more than the rest has its own excess.
-    some = jnp.where(counts > 0, noise, jnp.nan)[:: max(1, len(noise) // 4096)]
-    cuts = jnp.nanquantile(jax.lax.stop_gradient(some), np.arange(1, BANDS) / BANDS)
+    stride = max(1, bucket(shards.count() * len(noise)) // 4096)
+    some = shards.every(stride, jnp.where(counts > 0, jax.lax.stop_gradient(noise), jnp.nan))
+    cuts = jnp.nanquantile(some, np.arange(1, BANDS) / BANDS)
     band = _band(cuts, noise)
     own, doubts = jax.vmap(
         lambda index: _shortfall(residuals, noise, spread, weights * (band == index), counts)
@@ -139,6 +147,10 @@ def _moments(data: NormalData, prior: Normal, counts: Array) -> tuple[Array, ...
     )
 
 
+def _shard_moments(*rows: Any) -> Any:
+    return None, _moments(*rows)
+
+
 @functools.cache
 def _known_scores(kurtosis: float) -> np.ndarray:
     return np.asarray(worst_scores(kurtosis))
@@ -148,17 +160,18 @@ def fourth_moment_ratio(
     residuals: Array, noise: Array, spread: Array, weights: Array, counts: Array
 ) -> Array:
     """The effects' kurtosis, with the paper's floor, which rises as the data tell less."""
-    fourth = weights @ (residuals**4 - 6 * noise * residuals**2 + 3 * noise**2)
-    floor = (
-        32
-        * jnp.sum((weights * noise**2) ** 2 / jnp.where(counts > 0, counts, 1.0))
-        / (weights @ noise**2)
+    fourth, doubt, noisy, squares = shards.total(
+        (
+            weights @ (residuals**4 - 6 * noise * residuals**2 + 3 * noise**2),
+            jnp.sum((weights * noise**2) ** 2 / jnp.where(counts > 0, counts, 1.0)),
+            weights @ noise**2,
+            jnp.sum(weights * spread**2),
+        )
     )
-    squares = jnp.sum(weights * spread**2)
-    return larger(fourth, squares + floor) / squares
+    return larger(fourth, squares + 32 * doubt / noisy) / squares
 
 
-@jax.jit
+@kernel()
 def worst_scores(kurtosis: Array) -> Array:
     """For each angle and distance, the normal score of half the greatest chance of a larger error.
 
@@ -189,9 +202,10 @@ def _shortfall(
     residuals: Array, noise: Array, spread: Array, weights: Array, counts: Array
 ) -> tuple[Array, Array]:
     """The mean variance that the prior leaves unexplained, and the variance of that mean."""
-    weights /= jnp.where(weights.any(), weights.sum(), 1.0)
+    weights /= jnp.where((whole := shards.total(weights.sum())) != 0, whole, 1.0)
     doubt = 2 * jnp.sum((weights * (noise + spread)) ** 2 / jnp.where(counts > 0, counts, 1.0))
-    return weights @ (residuals**2 - noise - spread), larger(doubt, 1e-300)
+    excess, doubt = shards.total((weights @ (residuals**2 - noise - spread), doubt))
+    return excess, larger(doubt, 1e-300)
 
 
 def _known(data: NormalData, prior: Normal, counts: Array) -> tuple[Array, ...]:

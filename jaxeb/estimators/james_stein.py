@@ -1,14 +1,13 @@
 """The rule of James and Stein (1961)."""
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import head, pad, padded_size
 from jaxeb.core.checks import as_number
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.base import Data
@@ -61,7 +60,7 @@ def _fit(data: NormalData, center: Array | None, positive_part: bool) -> tuple[A
     return head(estimate, len(data)), center, factor
 
 
-@functools.partial(jax.jit, static_argnames="positive_part")
+@kernel("positive_part")
 def _learn(data: NormalData, center: Array | None, positive_part: bool) -> tuple[Array, ...]:
     counted = ~data.missing()
     estimate, se = jnp.where(counted, data.estimate, 0.0), jnp.where(counted, data.se, jnp.inf)
@@ -80,7 +79,7 @@ def _learn(data: NormalData, center: Array | None, positive_part: bool) -> tuple
     return _shrink(data, center, factor), center, factor
 
 
-@jax.jit
+@kernel()
 def _shrink(data: NormalData, center: Array, factor: Array) -> Array:
     error = jnp.where(data.missing(), 0.0, data.estimate - center)
     return (center + factor * error) * jnp.where(data.valid(), 1.0, jnp.nan)

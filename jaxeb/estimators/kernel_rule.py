@@ -1,15 +1,14 @@
 """Tweedie's formula with a kernel estimate of the density (Brown and Greenshtein, 2009)."""
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import bucket, head, pad, padded_size
 from jaxeb.core.checks import as_number, namespace
 from jaxeb.core.derivatives import HOLD_FIXED, without_derivatives
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host
@@ -70,7 +69,7 @@ def _apply(data: NormalData, new: NormalData | None, se: Array, bandwidth: Array
     return head(_shrink(pad(points, size, np.nan), first, se, bandwidth, slots), len(parts[0]))
 
 
-@functools.partial(jax.jit, static_argnames="slots")
+@kernel("slots")
 def _shrink(points: Array, first: Array, se: Array, bandwidth: Array, slots: int) -> Array:
     """The rule at every point, with the density made of those from `first` on."""
     known = ~jnp.isnan(points)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxeb.core.blocks import head, map_rows, pad, padded_size
 from jaxeb.core.checks import namespace
 from jaxeb.core.derivatives import HOLD_FIXED, without_derivatives
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host, one_at_a_time
@@ -88,7 +89,7 @@ def _fit(data: NormalData, se: Array) -> MonotoneRule:
     return MonotoneRule(data, estimate, knots, levels, se, mean, log_likelihood, convergence)
 
 
-@jax.jit
+@kernel()
 def _look_up(values: Array, knots: Array, levels: Array, mean: Array) -> Array:
     return jnp.where(jnp.isnan(values), mean, levels[_step_of(values, knots)]) + 0 * mean
 
@@ -97,7 +98,7 @@ def _step_of(values: Array, knots: Array) -> Array:
     return map_rows(lambda value: jnp.searchsorted(knots, value), values, 64)
 
 
-@jax.jit
+@kernel()
 def _apply(
     values: Array, knots: Array, levels: Array, heights: Array, se: Array
 ) -> tuple[Array, ...]:

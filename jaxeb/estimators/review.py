@@ -1,8 +1,10 @@
 """What every estimator tells its user about the units that it was given."""
 
+import jax
 import numpy as np
 
-from jaxeb.core.checks import warn
+from jaxeb.core import shards
+from jaxeb.core.checks import in_reach, warn
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.base import Data
 
@@ -11,11 +13,11 @@ FEW_UNITS = 5
 
 def review_missing(data: Data, fallback: str) -> None:
     missing = data.missing()
-    if not is_traced(missing) and len(rows := np.flatnonzero(np.asarray(missing))):
+    if not is_traced(missing) and (count := _count(missing)):
         warn(
-            f"no information in {len(rows):,} of {len(data):,} units, which are left out of the "
+            f"no information in {count:,} of {len(data):,} units, which are left out of the "
             f"fit and get {fallback}",
-            rows,
+            shards.true_rows(missing),
         )
 
 
@@ -29,16 +31,26 @@ def review_units(
     missing = data.missing()
     if is_traced(missing, weights):
         return
-    missing = np.asarray(missing)
-    used = ~missing if weights is None else ~missing & (np.asarray(weights) > 0)
-    count = np.count_nonzero(used)
+    missing, weights = jax.tree.map(_readable, (missing, weights))
+    if (model := shards.sharded_leaf(missing)) is not None:
+        weights = shards.placed_like(weights, model)
+    used = ~missing if weights is None else ~missing & (weights > 0)
+    count = _count(used)
     if count == 0:
         raise ValueError("no observations: every unit is missing or has weight 0")
     if count < len(used):
         review_missing(data, fallback)
     needed = FEW_UNITS + parameters
-    if count < needed and (weights is None or np.asarray(weights)[used].sum() < needed):
+    if count < needed and (weights is None or (weights * used).sum() < needed):
         units = "one unit" if count == 1 else f"so few units ({count})"
         warn(f"{units} cannot inform a prior, so the results are far too certain")
     if caveat := data.caveat(used):
         warn(caveat)
+
+
+def _readable(array: Array) -> Array:
+    return np.asarray(array) if in_reach(array) else array
+
+
+def _count(mask: Array) -> int:
+    return np.count_nonzero(np.asarray(mask)) if in_reach(mask) else int(mask.sum())

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxeb.core.blocks import add_up_blocks
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, take
 from jaxeb.core.transforms import on_host
@@ -134,7 +135,7 @@ def _slope_curve(fit: Any) -> tuple[Array, Array, Array]:
 
 
 @in_float64
-@jax.jit
+@kernel()
 def _slopes(data: Any, log_marginals: Array, shares: Array, points: Array) -> Array:
     def of_block(block: tuple[Any, Array], shares: Array) -> Array:
         units, logs = block
@@ -186,7 +187,7 @@ def _axis(fit: Any, at: int, spots: Array) -> Array:
 
 
 @in_float64
-@jax.jit
+@kernel()
 def _risks(data: Any, terms: Any, weighted: Array, points: Array) -> Array:
     def at(point: Array) -> Array:
         mu, coef, components = jax.numpy.split(point, [1, 1 + len(terms.mean)])

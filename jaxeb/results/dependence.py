@@ -29,14 +29,12 @@ class Dependence(NamedTuple):
         cls, residuals: Array, noise: Array, spread: Array, counts: Array, normal: bool
     ) -> "Dependence":
         """Score tests against the ranks of the noise, which assume no shape for the effects."""
-        from scipy.stats import rankdata
-
         columns = np.broadcast_arrays(residuals, noise, spread, counts)
         used = np.isfinite(columns).all(axis=0) & (columns[3] > 0) & (columns[1] > 0)
         residuals, noise, spread, counts = (column[used] for column in columns)
         if len(noise) < 3 or np.ptp(noise) <= 1e-9 * noise.max():
             return cls(np.nan, np.nan, np.nan)
-        variance, ranks = noise + spread, -rankdata(noise) / len(noise)
+        variance, ranks = noise + spread, -_mid_ranks(noise) / len(noise)
         weights = variance.min() / variance
         scores = [_trend(residuals, weights, counts, ranks)]
         if normal:
@@ -66,6 +64,11 @@ def dependence_of(data: Any, prior: Any, counts: Array) -> Dependence:
         else:
             return Dependence(np.nan, np.nan, np.nan)
         return Dependence.of(data.raw() - mean, noise, spread, counts, is_normal(data))
+
+
+def _mid_ranks(values: Array) -> Array:
+    _, group, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(ties) - (ties - 1) / 2)[group]
 
 
 def _trend(values: Array, weights: Array, counts: Array, along: Array) -> float:

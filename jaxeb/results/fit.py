@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxeb.core.checks import as_level, as_number, is_weighted, namespace, require_concrete, warn
+from jaxeb.core import shards
+from jaxeb.core.checks import (
+    as_level,
+    as_number,
+    holds_anywhere,
+    is_weighted,
+    namespace,
+    require_concrete,
+    warn,
+)
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, require_data
@@ -183,7 +192,8 @@ class Fit(Result):
         calibrated = self._effects(self.calibrated(new_data, **terms))
         cautious = calibrated.mean
         unexplained = abs(exact - cautious) > UNEXPLAINED * calibrated.sd
-        if not is_traced(unexplained) and len(rows := np.flatnonzero(unexplained)):
+        if not is_traced(unexplained) and holds_anywhere(unexplained):
+            rows = shards.true_rows(unexplained)
             warn("the prior cannot explain some new units, which get their calibrated means", rows)
         return namespace(exact, cautious).where(unexplained, cautious, exact)
 
@@ -191,9 +201,9 @@ class Fit(Result):
         self, level: float, means: Array, new_data: Data | None, terms: dict[str, Any]
     ) -> tuple[Array, Array]:
         tail = (1 - as_level(level)) / 2
-        lower, upper = self._effects(self.calibrated(new_data, **terms)).quantile([tail, 1 - tail])
-        xp = namespace(lower, means)
-        return xp.minimum(lower, means), xp.maximum(upper, means)
+        ends = self._effects(self.calibrated(new_data, **terms)).quantile([tail, 1 - tail])
+        xp = namespace(ends, means)
+        return xp.minimum(ends[0], means), xp.maximum(ends[1], means)
 
     def _running(self, local: Array, new_data: Data | None = None) -> Array:
         return running_rates(local, self._units(new_data).missing())
@@ -210,12 +220,14 @@ class Fit(Result):
         return "use eb.conditional_npmle on estimates and standard errors"
 
     def _lines(self) -> dict[str, str]:
-        return {
+        lines = {
             "prior": repr(self.prior),
             "log-likelihood": f"{float(self.log_likelihood):,.4f}",
             "solver": str(self.convergence),
-            "dependence": self.dependence().describe(self._remedy()),
         }
+        if shards.spans_processes(self.data):
+            return lines
+        return lines | {"dependence": self.dependence().describe(self._remedy())}
 
 
 class SmoothFit(Fit):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxeb.core.checks import namespace, warn
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.core.transforms import on_host
@@ -65,7 +66,7 @@ def stein_risk(fit: Any, weighted: Array) -> Array:
     return risk
 
 
-@jax.jit
+@kernel()
 def average_risk(
     data: Any, estimate: Array, sd: Array, feedback: Array, procedure: Procedure, weighted: Array
 ) -> Array:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
 from jaxeb.results.saving import save
 
@@ -35,8 +36,9 @@ class Result(Pytree):
 
         if is_traced(self):
             raise TypeError("to_frame() needs concrete values: call it outside jit and vmap")
+        inputs = {name: on_host(each) for name, each in self.inputs(new_data).items()}
         results = self.summaries(new_data, **options)
-        columns = {name: np.array(each) for name, each in (self.inputs(new_data) | results).items()}
+        columns = {name: np.array(each) for name, each in (inputs | results).items()}
         return pd.DataFrame(columns, index=self._units(new_data).labels)
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:

@@ -5,13 +5,12 @@ weighted points with its mean, covariance and third moments. The fit to these st
 proposal: a pass over the real units corrects it.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxeb.core.blocks import block_rows, first_true, sum_blocks
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, take
 from jaxeb.solvers.units import Units
 
@@ -21,13 +20,18 @@ POINTS_PER_CELL = 4
 LEVEL_BITS = 8
 
 
-@jax.jit
-def sort_into_cells(units: Units, coarseness: Array) -> tuple[Units, Array, Array]:
-    """The units in order of location, each one's cell, and how many stand-ins they may need."""
-    low, narrowest = units.location.min(), units.width.min()
-    level = jnp.floor(jnp.log(units.width / narrowest) / (CELL_HEIGHT * coarseness))
+@kernel()
+def sort_into_cells(
+    units: Units, coarseness: Array, origin: tuple[Array, Array] | None = None
+) -> tuple[Units, Array, Array]:
+    """The units in order of location, each one's cell, and how many stand-ins they may need.
+
+    The cells start from `origin`, by default the least location and width.
+    """
+    low, narrowest = origin or (units.location.min(), units.width.min())
+    level = jnp.floor(abs(jnp.log(units.width / narrowest)) / (CELL_HEIGHT * coarseness))
     length = CELL_LENGTH * coarseness * narrowest * jnp.exp(level * CELL_HEIGHT * coarseness)
-    corner = low + jnp.floor((units.location - low) / length) * length
+    corner = low + jnp.floor(abs(units.location - low) / length) * length
 
     # Sorting one integer that packs (corner, level, row) is many times faster than an argsort.
     rows = len(units.weights)
@@ -49,7 +53,7 @@ def sort_into_cells(units: Units, coarseness: Array) -> tuple[Units, Array, Arra
     return Units(data, weights, counted.sum(), location, width), cells, points
 
 
-@functools.partial(jax.jit, static_argnames="size")
+@kernel("size")
 def stand_ins(units: Units, cells: Array, size: int) -> Units:
     """At most `size` weighted points in place of units that `sort_into_cells` has arranged."""
     bounds = jnp.searchsorted(cells, jnp.arange(size + 1, dtype=cells.dtype))

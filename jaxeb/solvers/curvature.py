@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array
 
 MAX_PARAMETERS = 2048
@@ -41,12 +42,12 @@ def predicted_gain(loss: Any, params: Any) -> tuple[float, Any]:
     return max(gain, fall), points[values.argmin()] if fall > 0 else None
 
 
-@jax.jit
+@kernel()
 def evaluate(loss: Any, params: Any) -> Array:
     return loss(params)
 
 
-@jax.jit
+@kernel()
 def _derivatives(loss: Any, params: Any) -> tuple[Array, Array]:
     flat, unravel = ravel_pytree(params)
     gradient, along = jax.linearize(jax.grad(lambda at: loss(unravel(at))), flat)

@@ -1,12 +1,11 @@
 """The methods that hold the whole likelihood matrix: the dense interior point and EM."""
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from jaxeb.core.blocks import pad
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import take
 from jaxeb.solvers.em import em
 from jaxeb.solvers.interior_point import interior_point
@@ -29,7 +28,7 @@ def check_dense_size(method: str, units: int, points: int) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnames=("method", "size"))
+@kernel("method", "size")
 def solve_dense(search: Any, units: Units, limits: Limits, method: str, size: int | None) -> Any:
     """Find the masses afresh from a uniform start: on a whole grid, or on `size` free atoms."""
     masses = search.masses[:size]

@@ -4,15 +4,14 @@ Each round solves exactly on a small working set: the support, the peaks of D an
 Whatever mass lies outside the set enters as one more column, so no round can lose likelihood.
 """
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxeb.core.blocks import pad
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, Pytree, length
 from jaxeb.solvers.curve import NODES, Curve, nodes
 from jaxeb.solvers.interior_point import COMPLEMENTARITY, interior_point
@@ -39,7 +38,7 @@ class GridSearch(Pytree):
     progress: Progress
 
     @staticmethod
-    @jax.jit
+    @kernel()
     def start(units: Units, grid: Any) -> "GridSearch":
         """Each unit votes for its best point, so that every unit starts with some density."""
         size, votes = length(grid), matrix_of(units, grid).votes()
@@ -53,7 +52,7 @@ class GridSearch(Pytree):
         )
 
     @staticmethod
-    @jax.jit
+    @kernel()
     def resume(units: Units, grid: Any, masses: Array) -> "GridSearch":
         """Start from the masses that fitted a nearby problem."""
         active = masses > 0
@@ -68,7 +67,7 @@ class GridSearch(Pytree):
     def no_correction(self, size: int) -> Array:
         return np.zeros(len(self.masses))
 
-    @functools.partial(jax.jit, static_argnames="size")
+    @kernel("size")
     def improve(
         self, units: Units, correction: Array | None, limits: Limits, size: int
     ) -> "GridSearch":
@@ -80,7 +79,7 @@ class GridSearch(Pytree):
             self,
         )
 
-    @functools.partial(jax.jit, static_argnames="size")
+    @kernel("size")
     def certify(
         self, units: Units, stand_ins: Units | None, limits: Limits, size: int
     ) -> tuple["GridSearch", Array | None]:

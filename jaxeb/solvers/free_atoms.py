@@ -4,7 +4,6 @@ A round solves for masses on the current atoms and the peaks of D; merges pairs
 that straddle one peak; polishes by Newton's method; and scans D again.
 """
 
-import functools
 from collections.abc import Callable
 
 import jax
@@ -13,6 +12,7 @@ from jax import lax
 
 from jaxeb.core.blocks import first_true, pad
 from jaxeb.core.fast_exp import capped_exp
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, Pytree, select, take
 from jaxeb.solvers.curve import Curve
 from jaxeb.solvers.interior_point import interior_point
@@ -43,7 +43,7 @@ class AtomSearch(Pytree):
     progress: Progress
 
     @staticmethod
-    @functools.partial(jax.jit, static_argnames="room")
+    @kernel("room")
     def start(units: Units, room: int) -> "AtomSearch":
         points, count = cover(units, room)
         edges, panel_count = first_panels(units, *units.span(), room)
@@ -63,7 +63,7 @@ class AtomSearch(Pytree):
     def no_correction(self, size: int) -> Curve:
         return Curve.zero(size)
 
-    @functools.partial(jax.jit, static_argnames="size")
+    @kernel("size")
     def improve(
         self, units: Units, correction: Curve | None, limits: Limits, size: int
     ) -> "AtomSearch":
@@ -74,7 +74,7 @@ class AtomSearch(Pytree):
             self,
         )
 
-    @functools.partial(jax.jit, static_argnames="size")
+    @kernel("size")
     def certify(
         self, units: Units, stand_ins: Units | None, limits: Limits, size: int
     ) -> tuple["AtomSearch", Curve | None]:

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxeb.core.blocks import bucket
+from jaxeb.core import shards
+from jaxeb.core.blocks import FEWEST_TO_SOLVE, bucket
 from jaxeb.core.pytree import Array, is_traced, length
 from jaxeb.core.transforms import loop, on_host
+from jaxeb.solvers import sharded
 from jaxeb.solvers.compression import sort_into_cells, stand_ins
 from jaxeb.solvers.dense import DENSE_METHODS, check_dense_size, solve_dense
 from jaxeb.solvers.fixed_grid import GridSearch
@@ -145,19 +147,23 @@ def _solve_compressed(units: Units, grid: Any, limits: Limits, sizes: list[int])
         # If coarse cells spoil the fit, a larger budget is the remedy, and the status must say so.
         return fitted.replace(progress=fitted.progress.needing(coarsened * (sizes[-1] + 1)))
 
-    search = None
+    search, spread = None, shards.is_sharded(units.weights)
     for refinement in (1.0, 0.4):
-        units, cells, points = sort_into_cells(units, refinement * _coarseness(rows))
-        size = bucket(int(points), smallest=128)
-        if size >= rows:
-            break
-        few = with_small_matrix(stand_ins(units, cells, size), grid)
+        coarseness = refinement * _coarseness(rows)
+        if spread:
+            units, few = sharded.compressed(units, coarseness, FEWEST_TO_SOLVE)
+        else:
+            units, cells, points = sort_into_cells(units, coarseness)
+            if (size := bucket(int(points), FEWEST_TO_SOLVE)) >= rows:
+                break
+            few = stand_ins(units, cells, size)
+        few = with_small_matrix(few, grid)
         search = _correct(search or _start(few, grid, sizes), units, few, limits, sizes)
         progress = on_host(search.progress)
         out_of_budget = progress.needed > sizes[-1] or progress.steps >= limits.max_steps
         if progress.excess <= float(limits.tolerance) or out_of_budget:
             return search
-    if search is not None and not _fits_in_memory(units, _size_for(search, sizes)):
+    if search is not None and (spread or not _fits_in_memory(units, _size_for(search, sizes))):
         return search
     return _solve_directly(search, units, grid, limits, sizes)
 
@@ -183,10 +189,11 @@ def _correct(search: Search, units: Units, few: Units, limits: Limits, sizes: li
 
     # Where passes are cheap they go on for more digits, which make the fit a smooth function.
     aim = 1e-4 if length(units.weights) <= CHEAP_PASS else 1.0
+    certify: Any = sharded.certify if shards.is_sharded(units.weights) else type(search).certify
 
     def one_pass(state: Passes) -> Passes:
         search = _improve(state.search, few, state.correction, limits, sizes)
-        search, correction = search.certify(units, few, limits, _size_for(search, sizes))
+        search, correction = certify(search, units, few, limits, _size_for(search, sizes))
         search = search.replace(progress=search.progress.reopened())
         return Passes(search, correction, state.count + 1, state.search.progress.excess)
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxeb.core.blocks import map_rows
 from jaxeb.core.fast_exp import capped_exp
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, Pytree, length, take
 from jaxeb.solvers.units import LOWEST_LOG, Mixture, Units, log_kernels, slopes
 
@@ -70,7 +71,7 @@ class Streamed(Pytree):
         return slopes(self.units, Mixture.of(self.grid, masses), self.grid, len(masses))
 
 
-@jax.jit
+@kernel()
 def store(units: Units, grid: Any) -> Stored:
     return Stored.of(log_kernels(units.rows, grid), units.weights)
 

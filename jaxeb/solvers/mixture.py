@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 
+from jaxeb.core import shards
 from jaxeb.core.checks import as_count, valid_weights
 from jaxeb.core.derivatives import without_derivatives
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, Pytree, Tree
 from jaxeb.core.transforms import one_at_a_time
 from jaxeb.solvers import kiefer_wolfowitz
@@ -54,13 +55,13 @@ class Problem(Pytree):
         cls, rows: Any, weights: Array, constants: Array, valid: Array, grid: Any, peaks: Any = ()
     ) -> "Problem":
         """`constants` are the terms of each log-likelihood that its kernel leaves out."""
-        total, counted = weights.sum(), weights > 0
+        total, counted = shards.total(weights.sum()), weights > 0
         used = jnp.max(jnp.where(counted, jnp.arange(1, len(weights) + 1), 0))
         units = Units(rows, weights / total, used, *peaks)
         # Weights that were scaled to sum to little should not buy a sloppier fit.
-        size = jnp.maximum(total, counted.sum())
-        valid &= valid_weights(weights).all() & (total > 0)
-        mean_constant = jnp.sum(jnp.where(counted, units.weights * constants, 0.0))
+        size = jnp.maximum(total, shards.total(counted.sum()))
+        valid = shards.lowest(valid & valid_weights(weights).all()) & (total > 0)
+        mean_constant = shards.total(jnp.sum(jnp.where(counted, units.weights * constants, 0.0)))
         return cls(units, grid, total, mean_constant, gap_tolerance(size) / size, valid)
 
 
@@ -90,7 +91,7 @@ def maximise(
     return _report(problem.replace(units=None, grid=None), search, limits, sizes[-1])
 
 
-@jax.jit
+@kernel()
 def _report(problem: Problem, search: Any, limits: Limits, largest_set: Array) -> Solution:
     progress = search.progress
     log_likelihood = problem.total_weight * (progress.mean_log_density + problem.mean_constant)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import lax
 
+from jaxeb.core import shards
 from jaxeb.core.blocks import first_true
 from jaxeb.core.pytree import Array, Pytree
 from jaxeb.solvers.curve import NODES, Curve, nodes
@@ -128,7 +129,7 @@ def _split(previous: Scan, locations: Array) -> tuple[Array, Array]:
     def cut(slot: Array, edges: Array) -> Array:
         left, right = previous.edges[rough[slot]], previous.edges[rough[slot] + 1]
         middle = (left + right) / 2
-        nearest = locations[jnp.argmin(abs(locations - middle))]
+        nearest = shards.row_of_least(abs(locations - middle), locations)
         inside = abs(nearest - middle) < (1 - 1e-6) * (right - middle)
         return edges.at[previous.count + 1 + slot].set(jnp.where(inside, nearest, middle))
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxeb.core import shards
 from jaxeb.core.blocks import block, block_rows, first_true, pad, sum_blocks
 from jaxeb.core.fast_exp import HIGHEST_LOG, capped_exp
 from jaxeb.core.pytree import Array, Pytree, length, take
@@ -40,7 +41,10 @@ class Units(Pytree):
 
     def span(self) -> tuple[Array, Array]:
         """The range of the peaks. Outside it every likelihood falls, and D with them."""
-        return self.ends or (self.location.min(), self.location.max())
+        return self.ends or (
+            shards.lowest(self.location.min()),
+            shards.highest(self.location.max()),
+        )
 
 
 def log_kernels(rows: Any, points: Any) -> Array:
@@ -114,7 +118,9 @@ def slopes(units: Units, mixture: Mixture, points: Any, wanted: Array) -> tuple[
         return values.ravel()[:size], jnp.sum(weights * (log_scale + jnp.log(factor)))
 
     columns = (units.rows, units.weights, units.location)
-    return sum_blocks(sum_block, columns, rows_per_block, units.used)
+    totals = sum_blocks(sum_block, columns, rows_per_block, units.used)
+    # Every device has all of the stand-ins.
+    return totals if units.ends else shards.total(totals)
 
 
 def log_excess(largest_slope: Array) -> Array:

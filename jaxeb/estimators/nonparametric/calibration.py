@@ -5,9 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxeb.core import shards
 from jaxeb.core.blocks import bucket, pad
 from jaxeb.core.checks import namespace, require_concrete
 from jaxeb.core.derivatives import without_derivatives
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Static, is_traced, take
 from jaxeb.core.transforms import on_host
@@ -20,6 +22,7 @@ from jaxeb.distributions.left_out import LeftOut, SmoothNormals, SmoothPeaks
 from jaxeb.distributions.normal import Normal
 from jaxeb.estimators.nonparametric.bandwidth import Peaks, Smoothed
 from jaxeb.estimators.nonparametric.few_rows import counted_rows, few_rows
+from jaxeb.estimators.nonparametric.problem import sharded_stand_ins
 from jaxeb.estimators.nonparametric.signs import null_leaning
 from jaxeb.estimators.nonparametric.smoothing import OnCells, smooth_normal
 from jaxeb.results.procedure import NullLeaning, Procedure
@@ -34,6 +37,8 @@ def calibrated_prior(data: Data, weights: Array = 1.0) -> LeftOut:
     if is_normal(data) and is_traced(data, weights):
         return _traced(data, weights)
     require_concrete(f"calibrating {type(data).__name__}", data, weights)
+    if shards.spans_processes(data):
+        data, weights = sharded_stand_ins(data, weights)
     rows, counts = counted_rows(data, weights)
     # Weights that were scaled to sum to little still stand for a unit each.
     counts = counts * max(1.0, np.count_nonzero(weights * ~on_host(data.missing())) / counts.sum())
@@ -66,7 +71,7 @@ def calibrated_prior(data: Data, weights: Array = 1.0) -> LeftOut:
     return SmoothPeaks(masses, share, components, Static(logged)).on_cells(cells)
 
 
-@jax.jit
+@kernel()
 def _traced(data: NormalData, weights: Array) -> LeftOut:
     xp, missing = jax.numpy, data.missing()
     counts = xp.where(missing, 0.0, weights)

@@ -1,11 +1,11 @@
 """The NPMLE, rebuilt from its support as a smooth function."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, Static
 from jaxeb.core.transforms import Room
 from jaxeb.data.base import Data
@@ -79,7 +79,7 @@ def _npmle_fields(
     }
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@kernel("size")
 def _feedback(size: int, data: Any, procedure: NpmleProcedure, prior: Discrete) -> Array:
     def parameters(x: Array) -> Array:
         _, conditions, point, _ = _follow(size, data.replace(estimate=x), procedure, prior)

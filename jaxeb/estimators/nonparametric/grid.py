@@ -1,15 +1,16 @@
 """Grids of atoms: a user's points, or a number of them across the data."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.core import shards
 from jaxeb.core.blocks import bucket, pad
 from jaxeb.core.checks import as_count, as_floats, enforce
 from jaxeb.core.extremes import clipped
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
 from jaxeb.data.base import Data
@@ -41,12 +42,12 @@ def in_support(points: Array, data: Data) -> Array:
     return (abs(points) < np.inf) & (points >= data.support[0]) & (points <= data.support[1])
 
 
-@functools.partial(jax.jit, static_argnames="count")
+@kernel("count")
 def spanning_grid(data: Data, weights: Array, count: int) -> Array:
     counted = ~data.missing() & (weights > 0)
     raw = jax.vmap(type(data).raw)(data.harmless())
     low, high = jnp.where(counted, raw, jnp.inf).min(), jnp.where(counted, raw, -jnp.inf).max()
-    return clipped(jnp.linspace(low, high, count), *data.support)
+    return clipped(jnp.linspace(shards.lowest(low), shards.highest(high), count), *data.support)
 
 
 @in_float64

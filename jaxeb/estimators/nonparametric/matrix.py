@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxeb.core.blocks import block, block_rows, bucket, pad
+from jaxeb.core.blocks import FEWEST_TO_SOLVE, block, block_rows, bucket, pad
 from jaxeb.core.checks import as_floats, as_weights, enforce, row_labels
 from jaxeb.core.derivatives import held, with_derivatives
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Static, is_traced
 from jaxeb.core.transforms import Room
@@ -58,7 +59,7 @@ def _fit(matrix: Array, weights: Array, log: bool, options: Options) -> MixtureF
     rules = _rules(matrix, weights, log)
     enforce(rules)
     valid = functools.reduce(operator.and_, rules.values()).all()
-    size = bucket(len(matrix))
+    size = bucket(len(matrix), FEWEST_TO_SOLVE)
     problem = _prepare(pad(matrix, size), pad(weights, size, 0.0), valid, log)
     _, masses, log_likelihood, convergence = maximise(problem, options)
     if not is_traced(convergence):
@@ -92,7 +93,7 @@ def _rules(matrix: Array, weights: Array, log: bool) -> dict[str, Array]:
     return {"unless log=True, L must be finite and at least 0": plain} | rules
 
 
-@functools.partial(jax.jit, static_argnames="log")
+@kernel("log")
 def _prepare(matrix: Array, weights: Array, valid: Array, log: bool) -> Problem:
     problem = Problem.of(None, weights, 0.0, valid, jnp.arange(matrix.shape[1]))
     weights, size = problem.units.weights, block_rows(*matrix.shape)

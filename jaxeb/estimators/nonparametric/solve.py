@@ -1,19 +1,18 @@
-"""From observations to the mixture solver's problem, and from its answer to a prior."""
-
-import functools
+"""The mixture solver's answer for some observations, as a prior."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import bucket, head, map_rows, pad
-from jaxeb.core.checks import enforce, valid_weights
-from jaxeb.core.pytree import Array, is_traced, select, take
+from jaxeb.core.blocks import head, map_rows
+from jaxeb.core.checks import enforce
+from jaxeb.core.kernels import kernel
+from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.base import Data
 from jaxeb.distributions.discrete import Discrete
-from jaxeb.estimators.nonparametric.grid import in_support, spanning_grid
+from jaxeb.estimators.nonparametric.problem import problem_of
 from jaxeb.solvers.convergence import Convergence, Status
-from jaxeb.solvers.mixture import DEFAULTS, Options, Problem, Solution, maximise
+from jaxeb.solvers.mixture import DEFAULTS, Options, Solution, maximise
 
 
 def best_prior(
@@ -24,8 +23,7 @@ def best_prior(
     options: Options = DEFAULTS,
 ) -> tuple[Discrete, Array, Convergence]:
     """The NPMLE and its log-likelihood: on `points`, on `count` of them, or with free atoms."""
-    size = bucket(len(data))
-    problem, atoms, centre = _prepare(pad(data, size), pad(weights, size, 0.0), points, count)
+    problem, atoms, centre = problem_of(data, weights, points, count, options.method)
     solution = maximise(problem, options, compress=data.can_compress())
     prior = _prior(solution, atoms, centre)
     if not is_traced(solution):
@@ -36,34 +34,7 @@ def best_prior(
     return prior, solution.log_likelihood, solution.convergence
 
 
-@functools.partial(jax.jit, static_argnames="count")
-def _prepare(
-    data: Data, weights: Array, points: Array, count: int | None
-) -> tuple[Problem, Array | None, Array]:
-    """The problem for the solver, the grid in the user's terms, and the centre taken off both."""
-    points = points if count is None else spanning_grid(data, weights, count)
-    valid = data.valid().all() & valid_weights(weights).all()
-    weights = jnp.where(data.missing() | ~valid, 0.0, weights)
-    # Rows without weight become copies of one that has it, so that they can affect nothing.
-    data = select(weights > 0, data, take(data, jnp.argmax(weights > 0)))
-    rows, centre = data.centred()
-    grid, peaks = None, ()
-    if points is not None:
-        valid &= in_support(points, data).all()
-        grid = jnp.sort(points - centre)
-    if points is None or data.can_compress():
-        peaks = map_rows(type(rows).peak, rows, 8)
-        valid &= jnp.isfinite(peaks[0]).all()
-    constants = jax.vmap(type(rows).log_constant)(rows)
-    problem = Problem.of(rows, weights, constants, valid, grid, peaks)
-    if points is None:
-        # Adding the centre back rounds the atoms, which costs likelihood to second order.
-        error = jnp.spacing(jnp.asarray(centre, float)) / 2 / problem.units.width
-        problem = problem.replace(rounding=problem.units.weights @ error**2 / 2)
-    return problem, points, centre
-
-
-@jax.jit
+@kernel()
 def _prior(solution: Solution, grid: Array | None, centre: Array) -> Discrete:
     if grid is not None:
         weights = jnp.zeros_like(grid).at[jnp.argsort(grid)].set(solution.masses)

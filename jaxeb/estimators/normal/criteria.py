@@ -1,6 +1,5 @@
 """Risks and likelihoods at given hyperparameters, as pure, differentiable functions."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from jaxeb.core.blocks import pad, padded_size
 from jaxeb.core.checks import is_weighted
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array
 from jaxeb.core.sums import Requests, sums
@@ -115,7 +115,7 @@ def log_likelihood(data: NormalData, prior: Normal) -> Array:
     return _totals(log_density, data, prior, weighted=False)[0]
 
 
-@jax.jit
+@kernel()
 def mean_square(data: NormalData, errors: Array, weighted: Array) -> Array:
     units, origin = _with_estimates(data, errors), Normal.unchecked(mean=0.0, var=0.0)
     return jnp.divide(*_totals(lambda error, *_: error**2, units, origin, weighted))
@@ -167,7 +167,7 @@ def _evaluate(
     return _at_point(criterion, options, *_padded((data, terms), point), point)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@kernel("criterion")
 def _at_point(
     criterion: Callable[..., Array], options: Any, data: NormalData, terms: Terms, point: Any
 ) -> Array:

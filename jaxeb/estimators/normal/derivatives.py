@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.derivatives import HOLD_FIXED
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, Static
 from jaxeb.data.normal import NormalData
 from jaxeb.distributions.robust import Robust
@@ -66,7 +67,7 @@ def _fields(data: NormalData, procedure: NormalProcedure, fitted: Array) -> dict
     return {name: value for name, value in vars(fit).items() if name not in _CONSTANT}
 
 
-@jax.jit
+@kernel()
 def _feedback(data: NormalData, procedure: NormalProcedure, fitted: Array) -> Array:
     terms = _model(data, procedure).terms
 

@@ -138,7 +138,7 @@ def _explain_failure(fit: NormalFit, collinear: Array, names: Any, free_mu: bool
     def label(argument: str, index: Any) -> str:
         return column_label(argument, names[argument], index)
 
-    units, coefficients = np.count_nonzero(~np.asarray(fit.data.missing())), len(fit.coef) + free_mu
+    units, coefficients = int((~fit.data.missing()).sum()), len(fit.coef) + free_mu
     variance, mean = np.split(collinear, [len(collinear) - len(fit.coef)])
     if max(len(variance), coefficients) > units:
         raise ValueError(

@@ -10,11 +10,14 @@ import numpy as np
 from jax import lax
 from jax.scipy.linalg import block_diag
 
-from jaxeb.core.blocks import padded_size, stack_columns
+from jaxeb.core import shards
+from jaxeb.core.blocks import FEWEST_TO_SOLVE, head, padded_size, stack_columns
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array
+from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import one_at_a_time
 from jaxeb.data.normal import NormalData
+from jaxeb.distributions.base import joined
 from jaxeb.distributions.terms import Terms
 from jaxeb.estimators.normal import criteria
 from jaxeb.estimators.normal.objectives import Moments, RealisedLoss, RiskEstimate
@@ -45,16 +48,36 @@ class Model(NamedTuple):
 @in_float64
 def fit_model(kind: type[Objective], model: Model) -> tuple[NormalFit, Array]:
     """The fit, padded and without its data, and which variance and mean terms are collinear."""
-    size = padded_size(len(model.data), model)
+    if (like := shards.sharded_leaf(model.data)) is not None and not is_traced(model):
+        rows = shards.placed_like(model._replace(delta=None), like)
+        units, (fit, collinear) = shards.on_shards(
+            _fit_shard, (kind,), rows._replace(delta=model.delta)
+        )
+        prior = joined(fit.prior, units[1])
+        return fit.replace(estimate=units[0], prior=prior), collinear
+    return one_at_a_time(*_stacked(kind, model))
+
+
+def _stacked(kind: type[Objective], model: Model) -> tuple[Any, Array, list[Array]]:
+    size = padded_size(len(model.data), model, smallest=FEWEST_TO_SOLVE)
     size += -size % FIRST_SAMPLE if size > FIRST_SAMPLE else 0
     leaves, layout = jax.tree.flatten(model)
     per_unit = tuple(np.ndim(leaf) == 1 and leaf is not model.delta for leaf in leaves)
     table = stack_columns(list(itertools.compress(leaves, per_unit)), size)
     shared = [leaf for leaf, each in zip(leaves, per_unit, strict=True) if not each]
-    return one_at_a_time(functools.partial(_fit, (kind, layout, per_unit)), table, shared)
+    return functools.partial(_fit, (kind, layout, per_unit)), table, shared
 
 
-@functools.partial(jax.jit, static_argnums=0)
+def _fit_shard(kind: type[Objective], model: Model) -> Any:
+    solve, *arguments = _stacked(kind, model)
+    fit, collinear = solve(*arguments)
+    estimate, prior = head((fit.estimate, fit.prior), len(model.data))
+    own = jax.tree.map(lambda leaf: leaf if leaf.ndim else None, prior)
+    common = jax.tree.map(lambda leaf: None if leaf.ndim else leaf, prior)
+    return (estimate, own), (fit.replace(estimate=None, prior=common), collinear)
+
+
+@kernel("static")
 def _fit(static: Any, table: Array, shared: list[Array]) -> tuple[NormalFit, Array]:
     kind, layout, per_unit = static
     columns, others = iter(table), iter(shared)
@@ -76,11 +99,15 @@ def objective_of(kind: type[Objective], form: StandardForm, model: Model) -> Obj
     ones, noise = form.units.weights, form.units.noise
     if issubclass(kind, RiskEstimate):
         # In nats: the divergence between N(estimate, noise) and N(truth, noise).
-        typical = lax.cond(model.weighted, lambda: 1.0, lambda: ones @ noise / (ones @ ones))
+        typical = lax.cond(
+            model.weighted,
+            lambda: 1.0,
+            lambda: jnp.divide(*shards.total((ones @ noise, ones @ ones))),
+        )
         fields["weights"] = ones / (2 * jnp.where(model.weighted, noise, typical))
     if kind is RealisedLoss:
         estimate = jnp.where(ones > 0, model.data.estimate, 0.0)
-        bound = abs(estimate).max() if model.mu is None else jnp.inf
+        bound = shards.highest(abs(estimate).max()) if model.mu is None else jnp.inf
         fields["error"] = jnp.where(ones > 0, estimate - model.truth, 0.0) / form.scale
         fields["lowest_mu"] = (-bound - form.centre) / form.scale
         fields["highest_mu"] = (bound - form.centre) / form.scale
@@ -92,9 +119,9 @@ def _is_valid(model: Model, objective: Objective) -> Array:
     rows = model.data.valid() & model.terms.valid()
     rows &= True if model.truth is None else jnp.isfinite(model.truth)
     missing = model.data.missing()
-    valid = (rows | missing).all()
+    valid = shards.lowest((rows | missing).all())
     if objective.restricted:
-        valid &= (~missing).sum() > len(objective.mean_terms)
+        valid &= shards.total((~missing).sum()) > len(objective.mean_terms)
     if model.delta is not None:
         valid &= ((model.delta >= 0) & (model.delta < jnp.inf)).all()
     return valid if model.mu is None else valid & jnp.isfinite(model.mu)

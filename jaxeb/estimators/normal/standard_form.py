@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
+from jaxeb.core import shards
 from jaxeb.core.pytree import Array
 from jaxeb.core.sums import Requests, sums, weighted_sum
 from jaxeb.data.normal import NormalData
@@ -44,8 +45,8 @@ def standardise(
         return jnp.where(counted, values, otherwise)
 
     # Measuring from one of the units takes off a large offset exactly.
-    best = jnp.argmin(kept(data.se, jnp.inf))
-    centre = lax.stop_gradient(data.estimate)[best] if mu is None else mu
+    best, its_terms = shards.row_of_least(kept(data.se, jnp.inf), (data, terms.mean))
+    centre = lax.stop_gradient(best.estimate) if mu is None else mu
     response = kept(data.estimate - centre)
 
     def totals(units: NormalData) -> Requests:
@@ -55,10 +56,10 @@ def standardise(
         ]
 
     squares, count = sums(totals, data)
-    scale = lax.stop_gradient(jnp.sqrt(squares / count + data.se[best] ** 2))
+    scale = lax.stop_gradient(jnp.sqrt(squares / count + best.se**2))
     noise = (kept(data.se, scale) / scale) ** 2
 
-    origins = jnp.array([column[best] if mu is None else 0.0 for column in terms.mean])
+    origins = jnp.array([value if mu is None else 0.0 for value in its_terms])
     free = slice(0 if mu is None else 1, None)
     to_mean = jnp.eye(1 + len(origins)).at[1:, 0].set(-origins)[free]
     basis: Array = (1.0,)[free]
@@ -67,8 +68,8 @@ def standardise(
         columns = jnp.nan_to_num(jnp.stack(terms.mean) - origins[:, None], posinf=0.0, neginf=0.0)
         with_intercept = jnp.vstack([jnp.ones_like(ones), columns])
         basis, to_mean = _orthogonalise(with_intercept[free], to_mean, ones / noise)
-        left = basis**2 @ ones
-        smallest = INDEPENDENT_MEAN * columns**2 @ ones + ROUNDED_AWAY * count * origins**2
+        left, whole = shards.total((basis**2 @ ones, columns**2 @ ones))
+        smallest = INDEPENDENT_MEAN * whole + ROUNDED_AWAY * count * origins**2
         collinear = ~(left[-len(origins) :] > smallest)
         sizes = jnp.sqrt(left / count)[:, None]
         basis, to_mean = basis / sizes, to_mean / sizes
@@ -103,7 +104,7 @@ def _orthogonalise(columns: Array, companions: Array, weights: Array) -> tuple[A
     """
 
     def remove(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        products = state[0] @ (weights * state[0][index])
+        products = shards.total(state[0] @ (weights * state[0][index]))
         shares = jnp.where(jnp.arange(len(columns)) > index, products / products[index], 0.0)
         return tuple(rows - shares[:, None] * rows[index] for rows in state)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxeb.core.blocks import bucket, map_rows, pad
 from jaxeb.core.checks import as_number, as_weights, require_concrete
+from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Static
 from jaxeb.data.base import Data
@@ -119,7 +120,7 @@ def _moved(prior: Mixture, shift: Array) -> Mixture:
     return prior.replace(components=prior.components.moved(shift))
 
 
-@jax.jit
+@kernel()
 def _scores(prior: Mixture, rows: Data) -> Array:
     def score(unit: Data) -> Array:
         return jax.jvp(

@@ -10,6 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxeb.core.blocks import bucket, pad
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
@@ -93,7 +94,7 @@ def _solve(family: Family, sample: Sample, null_units: float) -> Solved:
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@kernel("family")
 def _scan(family: Family, few: NormalData, counts: Array, scales: Array, centres: Array) -> Array:
     """The log-likelihood by centres, scales and the null's logits."""
 

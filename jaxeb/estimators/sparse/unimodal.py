@@ -3,11 +3,11 @@
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import bucket, pad
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, Pytree, Static
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
@@ -148,5 +148,5 @@ def _best_centre(sample: Sample, solve: Any) -> float:
     return unit * (found.x if found.fun <= losses[best] else places[best])
 
 
-_problem = jax.jit(Problem.of)
+_problem = kernel()(Problem.of)
 NORMALS, UNIFORMS = functools.partial(_solve, "normal"), functools.partial(_solve, "uniform")

@@ -11,6 +11,7 @@ from jax.scipy.special import ndtr, ndtri
 
 from jaxeb.core.blocks import bucket, first_true, pad
 from jaxeb.core.checks import namespace
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import loop, on_host
 from jaxeb.solvers.convergence import gap_tolerance
@@ -110,7 +111,7 @@ def _groups(sample: Sample, ends: Array) -> Groups:
     )  # fmt: skip
 
 
-@jax.jit
+@kernel()
 def _round(sample: Sample, ends: Array, steps: Array, rounds: Array) -> Search:
     groups, starts = _groups(sample, ends), jnp.append(0, ends[:-1])
     pieces, solved, taken = fit_pieces(groups)
@@ -163,7 +164,7 @@ def _worst_cuts(
     return worst, jax.ops.segment_max(jnp.where(deficit == worst[group], cuts, 0), group, len(ends))
 
 
-@jax.jit
+@kernel()
 def _heights(pieces: Pieces, shares: Array, lowest: Array) -> Array:
     left = pieces.left(Groups(shares, None, None, None, lowest, None))
     log_total = log_mass(left - pieces.level, pieces.knot - pieces.level)

@@ -1,6 +1,5 @@
 """The optimality conditions of a panel's prior and coefficients, and Newton's method on them."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from jaxeb.core.blocks import add_up_blocks, bucket, pad
 from jaxeb.core.checks import namespace
 from jaxeb.core.derivatives import held
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, Static, take
 from jaxeb.core.transforms import Room, choose, loop, on_host
 from jaxeb.solvers.mixture_conditions import TRACED_SUPPORT, OnGrid, support
@@ -132,7 +132,7 @@ def polish(profile: Profile, top: Point, covariance: Array) -> Point:
     return loop(lambda state: ~state[2] & (state[3] < MAX_POLISHES), advance, start)[0]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@kernel("size")
 def _newton(size: int, problem: Any, coef: Array, table: Array) -> tuple[Array, Array, Array]:
     """The coefficients and the table after one step, and the predicted gain."""
     panel, grid, centre, independent = problem

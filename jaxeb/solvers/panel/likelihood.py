@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxeb.core.blocks import block, block_rows, bucket, pad
 from jaxeb.core.checks import namespace
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, length, take
 from jaxeb.core.transforms import choose, loop, on_host
 from jaxeb.solvers.convergence import gap_tolerance
@@ -107,7 +108,7 @@ def _best_start(solve: Callable[[Array], Weights], voted: Array, known: Array) -
     return loop(lambda state: state[1] < len(starts), try_next, (nothing, np.int64(0)))[0]
 
 
-@jax.jit
+@kernel()
 def _slopes(units: Units, grid: Grid, table: Array) -> Array:
     """The derivatives of each unit's log marginal in its `mean` and in its `squares`."""
     prior = Mixture.of(grid.atoms(), table.ravel())

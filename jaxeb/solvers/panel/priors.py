@@ -3,10 +3,8 @@
 The rows have a unit axis, and `log_kernel({"mean": …, "variance": …})` for one unit.
 """
 
-import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -14,6 +12,7 @@ from jax import lax
 from jaxeb.core.blocks import block, block_rows, first_true
 from jaxeb.core.checks import namespace
 from jaxeb.core.fast_exp import capped_exp
+from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, length
 from jaxeb.core.transforms import loop, on_host
 from jaxeb.solvers.fixed_grid import SAFETY_MASS
@@ -93,7 +92,7 @@ def fit_independent(units: Units, grid: Grid, table: Array, limits: Limits) -> W
     return loop(unfinished, sweep, (start, 0))[0]
 
 
-@jax.jit
+@kernel()
 def stationarity(units: Units, grid: Grid, table: Array) -> Array:
     """The excess of a product table: what the two margins could gain, one at a time."""
     means, variances = table.sum(axis=0), table.sum(axis=1)
@@ -108,12 +107,12 @@ def _cleaned(masses: Array) -> Array:
     return masses * (masses > SAFETY_MASS * 1e10) / masses.sum()
 
 
-@jax.jit
+@kernel()
 def _votes(units: Units, atoms: dict[str, Array]) -> Array:
     return matrix_of(units, atoms).votes()
 
 
-@functools.partial(jax.jit, static_argnames="free")
+@kernel("free")
 def _given(units: Units, grid: Grid, held: Array, free: str) -> Units:
     """The units with their likelihoods on one margin's grid, and the other margin summed out."""
     other = "variance" if free == "mean" else "mean"

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxeb.core import shards
 from jaxeb.core.pytree import Array, select
 from jaxeb.core.sums import sums
 from jaxeb.solvers.small import bounded_step
@@ -37,7 +38,7 @@ class _Run(NamedTuple):
 
 
 def find_basins(objective: Objective, box: Box, least_batches: Array) -> Basins:
-    size, units = len(box.floor), (objective.weights > 0).sum()
+    size, units = len(box.floor), shards.total((objective.weights > 0).sum())
     # Single units make small basins, so few units, like many components, need more starts.
     least = 2.0 ** max(size - 3, 0) * jnp.clip((90 / units) ** 3, 1, 8 if size > 1 else 2)
     most = min(MAX_BATCHES, max(4, MAX_WORK // len(objective.weights)))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxeb.core import shards
 from jaxeb.core.pytree import Array
 from jaxeb.solvers.variance.profile import Objective, lower_bound
 
@@ -25,9 +26,9 @@ class Box(NamedTuple):
     @classmethod
     def of(cls, objective: Objective) -> "Box":
         terms = jnp.stack([row * (objective.weights > 0) for row in objective.variance_terms])
-        floor = 1 / (terms / objective.noise).max(axis=1)
+        floor = 1 / shards.highest((terms / objective.noise).max(axis=1))
         ceiling = jnp.where(terms > 0, objective.response**2 / terms, 0.0).max(axis=1)
-        return cls(floor, jnp.maximum(ceiling, 3 * floor))
+        return cls(floor, jnp.maximum(shards.highest(ceiling), 3 * floor))
 
     def limit(self, objective: Objective, value: Array) -> Array:
         """For each component, a size past which the objective exceeds `value`, or infinity."""
