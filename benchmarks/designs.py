@@ -59,9 +59,10 @@ def warm_seconds(call: Callable[[], Any], budget: float = 1.0) -> float:
     return statistics.median(times)
 
 
-def peak_megabytes() -> float:
+def peak_megabytes(children: bool = False) -> float:
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e6
+    whose = resource.RUSAGE_CHILDREN if children else resource.RUSAGE_SELF
+    return resource.getrusage(whose).ru_maxrss * bytes_per_unit / 1e6
 
 
 def print_row(*cells: object) -> None:

@@ -19,10 +19,11 @@ from jaxeb.core.transforms import on_host
 from jaxeb.data.normal import NormalData, is_normal
 from jaxeb.distributions.posterior import Posterior, Summary
 
-MANY, BATCH, CROWDED = 2**14, 2**11, 40
+MANY, BATCH, CHUNK, CROWDED = 2**14, 2**11, 2**20, 40
+CACHED = 2**12  # units whose polynomials are evaluated together
 SIZES = 0.5, 0.125  # of a cell: in standard errors, and half that in their logs
 TOLERANCE = 1e-3  # of a summary's range within the cell
-DEGREE = 4
+DEGREE, LEVELS = 4, 2**12
 _NODES = chebyshev.chebpts2(DEGREE + 1)
 _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, DEGREE))
 
@@ -48,14 +49,19 @@ class Interpolated(Posterior):
 
         data: Any = on_host(self.data)
         values = np.empty((len(data), *exact(take(data, slice(1))).shape[1:]))
-        left = np.ones(len(data), bool)
-        for size in SIZES:
-            rows = np.flatnonzero(left & ~data.missing())
-            served, found = _interpolate(exact, take(data, rows), size)
-            values[rows[served]], left[rows[served]] = found.reshape(-1, *values.shape[1:]), False
-        if left.any():
-            values[left] = exact(take(data, left))
+        for start in range(0, len(data), CHUNK):
+            _fill(values[start : start + CHUNK], exact, take(data, slice(start, start + CHUNK)))
         return jax.device_put(np.moveaxis(values, 0, -1))
+
+
+def _fill(values: np.ndarray, exact: Any, data: NormalData) -> None:
+    left = np.ones(len(data), bool)
+    for size in SIZES:
+        rows = np.flatnonzero(left & ~data.missing())
+        served, found = _interpolate(exact, take(data, rows), size)
+        values[rows[served]], left[rows[served]] = found.reshape(-1, *values.shape[1:]), False
+    if left.any():
+        values[left] = exact(take(data, left))
 
 
 def _interpolate(exact: Any, units: NormalData, size: float) -> tuple[np.ndarray, np.ndarray]:
@@ -71,12 +77,14 @@ def _interpolate(exact: Any, units: NormalData, size: float) -> tuple[np.ndarray
     length = size * unit * np.exp(level * size / 2)
     across = (units.estimate - origin) / length
     step = np.floor(across)
-    cell, codes = pd.factorize(step + 1j * level)
+    if abs(step).max() > 2**53 / LEVELS / 2 or level.max() >= LEVELS:
+        return nothing
+    cell, codes = pd.factorize((step * LEVELS + level).astype(int))
     crowded = np.bincount(cell) >= CROWDED
     if not crowded.any():
         return nothing
 
-    steps, levels = codes[crowded].real[:, None, None], codes[crowded].imag[:, None, None]
+    steps, levels = np.divmod(codes[crowded, None, None], LEVELS)
     places = (_NODES + 1) / 2
     estimate = origin + (steps + places[:, None]) * size * unit * np.exp(levels * size / 2)
     estimate, se = np.broadcast_arrays(estimate, unit * np.exp((levels + places) * size / 2))
@@ -98,11 +106,12 @@ def _interpolate(exact: Any, units: NormalData, size: float) -> tuple[np.ndarray
     slot = np.full(len(codes), -1)
     slot[np.flatnonzero(crowded)[smooth]] = np.flatnonzero(smooth)
     served = np.flatnonzero(slot[cell] >= 0)
-    own = slot[cell[served]]
-    x, y = (chebyshev.chebvander(2 * a[served] - 1, DEGREE) for a in (across - step, up - level))
-    found = corner[own]
-    for degree in range(DEGREE + 1):
-        found += x[:, degree, None] * np.einsum(
-            "nbk,nb->nk", coefficients[:, degree].take(own, 0), y
-        )
+    own, x, y = slot[cell[served]], 2 * (across - step)[served] - 1, 2 * (up - level)[served] - 1
+    # With the units on the last axis, each step of the sum is one short pass that stays in cache.
+    coefficients, found = np.moveaxis(coefficients, 0, -1).copy(), corner[own]
+    for start in range(0, len(served), CACHED):
+        part = slice(start, start + CACHED)
+        in_x, in_y = (chebyshev.chebvander(each[part], DEGREE).T for each in (x, y))
+        terms = np.einsum("abkn,an->bkn", coefficients.take(own[part], -1), in_x)
+        found[part] += np.einsum("bkn,bn->nk", terms, in_y)
     return served, found

@@ -20,11 +20,15 @@ def running_rates(local: Array, missing: Array) -> Array:
     A `missing` unit keeps its own, and counts in no other's.
     """
     xp = namespace(local, missing)
-    ordered = xp.sort(xp.where(missing, np.nan, local))
+    ordered = xp.where(missing, np.nan, local)
+    ordered = ordered[order := xp.argsort(ordered)]
     means = xp.cumsum(ordered) / xp.arange(1, len(local) + 1)
-    return xp.where(
-        missing, local, means[xp.searchsorted(ordered, local, side="right") - 1] + 0 * local
-    )
+    means = means[xp.searchsorted(ordered, ordered, side="right") - 1]
+    if xp is np:
+        ordered[order] = means
+    else:
+        ordered = means.at[order].set(means)
+    return xp.where(missing, local, ordered + 0 * local)
 
 
 def rank_draws(posterior: Posterior, key: Any, draws: int | None) -> np.ndarray:

@@ -38,8 +38,11 @@ class Result(Pytree):
             raise TypeError("to_frame() needs concrete values: call it outside jit and vmap")
         inputs = {name: on_host(each) for name, each in self.inputs(new_data).items()}
         results = self.summaries(new_data, **options)
-        columns = {name: np.array(each) for name, each in (inputs | results).items()}
-        return pd.DataFrame(columns, index=self._units(new_data).labels)
+        # Each is copied once, so that editing the table leaves the fit alone.
+        columns = {
+            name: np.array(each.pop(name)) for each in (inputs, results) for name in list(each)
+        }
+        return pd.DataFrame(columns, index=self._units(new_data).labels, copy=False)
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
         """Write the fit and its data to a file for `eb.load`, with any plain `notes` of yours."""

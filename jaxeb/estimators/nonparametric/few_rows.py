@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxeb.core.blocks import bucket, pad
+from jaxeb.core.blocks import LARGEST_STEP, bucket, pad
 from jaxeb.core.pytree import Array, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, distinct
@@ -20,7 +21,8 @@ def counted_rows(data: Data, weights: Array) -> tuple[Any, np.ndarray]:
     """The rows that have information and weight, with equal counts merged, and their weights."""
     data = on_host(data)
     weights = on_host(weights) * ~data.missing()
-    rows, counts = take(data, weights > 0), weights[weights > 0] * 1.0
+    used = slice(None) if weights.all() else weights > 0
+    rows, counts = take(data, used), weights[used].astype(float, copy=False)
     if not data.whole:
         return rows, counts
     first, group = distinct(rows)
@@ -31,14 +33,18 @@ def few_rows(rows: Data, counts: Array, fine: bool = False) -> tuple[Any, np.nda
     """Stand-ins with the same low moments, or for a family that has none, an even sample."""
     if len(rows) <= (FEW if rows.can_compress() else SAMPLE):
         return rows, counts
-    places, widths = peaks(rows)
     if not rows.can_compress():
-        order = np.argsort(places)
-        middles = (np.arange(SAMPLE) + 0.5) / SAMPLE * counts.sum()
-        return take(rows, order[np.searchsorted(np.cumsum(counts[order]), middles)]), np.ones(
-            SAMPLE
-        )
-    size = bucket(len(rows))
+        return take(rows, even_sample(np.argsort(peaks(rows)[0]), counts)[0]), np.ones(SAMPLE)
+    if len(rows) > LARGEST_STEP:
+        # In parts first, which bounds the memory.
+        parts = (slice(at, at + LARGEST_STEP) for at in range(0, len(rows), LARGEST_STEP))
+        each = [_compressed(take(rows, part), counts[part], fine=True) for part in parts]
+        rows, counts = jax.tree.map(lambda *leaves: np.concatenate(leaves), *each)
+    return _compressed(rows, counts, fine)
+
+
+def _compressed(rows: Data, counts: Array, fine: bool) -> tuple[Any, np.ndarray]:
+    (places, widths), size = peaks(rows), bucket(len(rows))
     padded = pad((rows, places, widths), size)
     units = Units(
         padded[0], pad(counts / counts.sum(), size, 0.0), np.int64(len(rows)), *padded[1:]
@@ -49,3 +55,10 @@ def few_rows(rows: Data, counts: Array, fine: bool = False) -> tuple[Any, np.nda
             break
     few = on_host(stand_ins(ordered, cells, bucket(int(points), smallest=FEW)))
     return take(few.rows, slice(few.used)), few.weights[: few.used] * counts.sum()
+
+
+def even_sample(order: Array, counts: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Rows at even steps of weight along `order`, and the weight that each stands for."""
+    passed = np.cumsum(counts[order])
+    step = passed[-1] / SAMPLE
+    return order[np.searchsorted(passed, (np.arange(SAMPLE) + 0.5) * step)], np.full(SAMPLE, step)

@@ -1,0 +1,180 @@
+"""Every estimator and summary, through every interface, on a fresh random design.
+
+Each row runs in a new process. A cell has the first call, the warm call, the peak memory and, where
+a peer runs, how many times faster the warm call is.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from designs import peak_megabytes, print_header, print_row, seconds
+from features import ESTIMATORS, ROWS_PER_UNIT, SUMMARIES, normal, simulate
+from lbfgsb import minimise, objective
+
+import jaxeb as eb
+
+FEATURES, INTERFACES = ESTIMATORS | SUMMARIES, ("eager", "jit", "vmap", "command")
+LARGEST_FOR_PEER = {"metafor": 1000, "mixsqp": 10**5, "ash": 10**5, "matrix": 10**5, "pl": 10**5}
+PEERS = str(Path(__file__).with_name("peers.R"))
+
+
+def repeated(call: Callable[[], Any]) -> float:
+    """The median of the calls that fit in half a second, or of one."""
+    times = [seconds(call)]
+    while sum(times) < 0.5:
+        times.append(seconds(call))
+    return float(np.median(times))
+
+
+def result_of(name: str, argument: Any) -> Any:
+    found = FEATURES[name].call(argument)
+    converged = getattr(getattr(found, "convergence", None), "converged", True)
+    return getattr(found, "estimate", getattr(found, "weights", found)), converged
+
+
+def in_process(name: str, interface: str, n: int, seed: int, folder: Path) -> tuple[float, ...]:
+    rng, batch = np.random.default_rng(seed), max(2, min(16, 40_000 // n)) * (interface == "vmap")
+    arguments: list[Any] = [simulate(rng, n) for _ in range(batch or 1)]
+    if name in SUMMARIES:
+        if not (path := folder / f"{n}.jaxeb").exists():
+            eb.npmle(normal(arguments[0])).save(path)
+        arguments = [eb.load(path)] * (batch or 1)
+    function, argument = functools.partial(result_of, name), arguments[0]
+    if batch:
+        function, argument = jax.vmap(function), jax.tree.map(lambda *a: np.stack(a), *arguments)
+    function = function if interface == "eager" else jax.jit(function)
+    converged = []
+
+    def call() -> Any:
+        # A copy of a fit has yet to be calibrated.
+        found, sound = function(jax.tree.map(lambda leaf: leaf, argument))
+        converged.append(np.all(sound))
+        return found
+
+    return seconds(call), repeated(call) / (batch or 1), peak_megabytes(), all(converged)
+
+
+def as_command(name: str, n: int, seed: int, folder: Path) -> tuple[float, ...]:
+    if not (path := folder / f"{n}.csv").exists():
+        import polars as pl
+
+        columns = simulate(np.random.default_rng(seed), n)._asdict()
+        pl.DataFrame(columns | {"unit": np.arange(n) // ROWS_PER_UNIT}).write_csv(
+            path, float_precision=5
+        )
+    words = [sys.executable, "-m", "jaxeb", "fit", path, *FEATURES[name].options.split()]
+    run = functools.partial(
+        subprocess.run, [*words, "--out", folder / "out.csv"], capture_output=True
+    )
+    first, start, status = seconds(lambda: run().returncode), time.perf_counter(), run().returncode
+    return first, time.perf_counter() - start, peak_megabytes(children=True), status == 0
+
+
+def job(pipe: Any, name: str, interface: str, options: Any, folder: Path) -> None:
+    os.setpgrp()
+    warnings.simplefilter("ignore", eb.JaxebWarning)
+    jax.config.update("jax_enable_x64", interface != "eager" or jax.default_backend() != "cpu")
+    for n in (n for n in options.sizes if n <= FEATURES[name].largest):
+        try:
+            if interface == "command":
+                pipe.send(as_command(name, n, options.seed, folder))
+            else:
+                pipe.send(in_process(name, interface, n, options.seed, folder))
+        except ValueError:
+            pipe.send("refused")
+
+
+def cells(name: str, interface: str, options: Any, folder: Path) -> Iterator[str]:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    (
+        process := context.Process(target=job, args=(theirs, name, interface, options, folder))
+    ).start()
+    theirs.close()
+    found: list[Any] = []
+    for _ in (n for n in options.sizes if n <= FEATURES[name].largest):
+        found.append(ours.recv() if ours.poll(options.limit) else f"over {options.limit} s")
+        if isinstance(found[-1], str) and found[-1] != "refused":
+            os.killpg(process.pid, 9)
+            break
+    process.join()
+    for n, each in zip(options.sizes, found + [""] * len(options.sizes), strict=False):
+        if isinstance(each, str):
+            yield each
+            continue
+        first, warm, memory, converged = each
+        peer = peer_seconds(
+            FEATURES[name].peer, interface == "command", n, options.seed, options.rscript, folder
+        )
+        ratio = "" if np.isnan(peer) else f"; **{figure(peer / warm)}×**"
+        yield f"{first:.1f}; {figure(warm * 1e3)}; {memory:,.0f}{ratio}{'' if converged else ' †'}"
+
+
+@functools.cache
+def peer_seconds(
+    peer: str | None, whole: bool, n: int, seed: int, rscript: str, folder: Path
+) -> float:
+    if peer is None or n > LARGEST_FOR_PEER.get(peer, n):
+        return np.nan
+    table = simulate(np.random.default_rng(seed), n)
+    if peer in ("weighted", "likelihood"):
+        function = objective(peer, table.x, table.se**2, np.ones((n, 1)))
+        return (
+            np.nan
+            if whole
+            else repeated(lambda: minimise(function, table.x, np.r_[table.x.mean(), 1]))
+        )
+    if not shutil.which(rscript):
+        return np.nan
+    np.concatenate([table.equal if peer == "deconv" else table.x, table.se]).tofile(folder / "data")
+    words, start = [rscript, PEERS, peer, folder / "data"], time.perf_counter()
+    done = subprocess.run(words + [folder / "out.csv"] * whole, capture_output=True, text=True)
+    if done.returncode:
+        return np.nan
+    return (
+        time.perf_counter() - start
+        if whole
+        else float(done.stdout.split()[-1].replace("NA", "nan"))
+    )
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="a regular expression for the features")
+    parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[200, 10_000, 1_000_000])
+    parser.add_argument("--seed", type=int, default=int.from_bytes(os.urandom(2)))
+    parser.add_argument("--limit", type=int, default=120, help="seconds for a cell")
+    parser.add_argument("--rscript", default="Rscript")
+    options = parser.parse_args()
+    print(f"Seed {options.seed}. Cells: first call, s; warm, ms; MB; speed-up. † not converged.\n")
+    print_header("feature", "call", *(f"n = {n:,}" for n in options.sizes))
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.setdefault("JAXEB_CACHE_DIR", folder)
+        for interface in options.interfaces:
+            for name, feature in FEATURES.items():
+                offered = {"eager": True, "command": feature.options}.get(interface, feature.traced)
+                if offered and re.search(options.only, name):
+                    print_row(name, interface, *cells(name, interface, options, Path(folder)))
+
+
+if __name__ == "__main__":
+    main()
