@@ -107,7 +107,11 @@ def cells(name: str, interface: str, options: Any, folder: Path) -> Iterator[str
     theirs.close()
     found: list[Any] = []
     for _ in (n for n in options.sizes if n <= FEATURES[name].largest):
-        found.append(ours.recv() if ours.poll(options.limit) else f"over {options.limit} s")
+        try:
+            found.append(ours.recv() if ours.poll(options.limit) else f"over {options.limit} s")
+        except EOFError:
+            found.append("failed")
+            break
         if isinstance(found[-1], str) and found[-1] != "refused":
             os.killpg(process.pid, 9)
             break

@@ -1,49 +1,114 @@
-"""First-call time, warm time and peak memory as n grows. Each cell runs in a new process."""
+"""First calls, ten million units, a fine grid and large batches. Each row runs in a new process."""
 
+import argparse
 import concurrent.futures
-import itertools
+import functools
 import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any
 
-from designs import (
-    GRID_POINTS,
-    peak_megabytes,
-    print_header,
-    print_row,
-    seconds,
-    simulate,
-    warm_seconds,
-)
+import jax
+import numpy as np
+from designs import peak_megabytes, print_header, print_row, seconds, simulate, warm_seconds
 
 import jaxeb as eb
 
-DESIGNS = [("normal", "equal"), ("sparse", "unequal"), ("t3", "unequal")]
+FIRST_CALL = """
+import time; start = time.perf_counter()
+import jax; with_jax = time.perf_counter()
+import jaxeb as eb; with_jaxeb = time.perf_counter()
+import numpy as np
+eb.{}(eb.NormalData(2 * np.random.default_rng().normal(size=200), se=1.0))
+print(with_jax - start, with_jaxeb - start, time.perf_counter() - with_jaxeb)
+"""
 
 
-def measure(prior: str, errors: str, n: int, grid: int | None) -> tuple[float, float, float]:
-    x, se = simulate(prior, errors, n, seed=0)
+def first_calls() -> None:
+    print_header("estimator", "import jax, s", "and jaxeb, s", "first ever, s", "first later, s")
+    for name in "npmle", "sure":
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, "-c", FIRST_CALL.format(name)]
+            environment = os.environ | {"JAXEB_CACHE_DIR": folder}
+            runs = [subprocess.check_output(command, env=environment).split() for _ in range(4)]
+        ever, *later = np.array(runs, float)
+        with_jax, with_jaxeb, first = np.median(later, axis=0)
+        print_row(name, *(f"{each:.2f}" for each in (with_jax, with_jaxeb, ever[2], first)))
+
+
+def checked(fit: Any) -> Any:
+    if not np.all(fit.convergence.converged):
+        raise RuntimeError(f"not converged: {fit.convergence.message}")
+    return fit
+
+
+def tabulated(name: str, n: int) -> tuple[float, float]:
+    x, se = simulate("sparse", "unequal", n, seed=5)
 
     def call() -> None:
-        if not eb.npmle(eb.NormalData(x, se=se), grid=grid).convergence.converged:
-            raise RuntimeError(f"not converged: {n}, {prior}, {errors}")
+        checked(getattr(eb, name)(eb.NormalData(x, se=se))).to_frame()
 
-    first, warm = seconds(call), warm_seconds(call)
-    return first, warm, peak_megabytes()
+    return min(seconds(call) for _ in range(2 + (n < 10**7))), peak_megabytes()
+
+
+def on_device(name: str, n: int, **options: Any) -> tuple[float, float]:
+    jax.config.update("jax_enable_x64", True)
+    x, se = jax.device_put(simulate("sparse", "unequal", n, seed=5))
+    fit = functools.partial(getattr(eb, name), **options)
+    return warm_seconds(lambda: checked(fit(eb.NormalData(x, se=se)))), peak_megabytes()
+
+
+def batch(count: int, n: int, looped: bool) -> tuple[float, float]:
+    jax.config.update("jax_enable_x64", True)
+    rng = np.random.default_rng(5)
+    x, se = (each[rng.integers(n, size=(count, n))] for each in simulate("sparse", "unequal", n, 5))
+
+    def fit(x: Any, se: Any) -> Any:
+        return eb.npmle(eb.NormalData(x, se=se))
+
+    together, arrays = jax.jit(jax.vmap(fit)), jax.device_put((x, se))
+
+    def call() -> Any:
+        if looped:
+            return [checked(fit(*each)).estimate for each in zip(x, se, strict=True)]
+        return checked(together(*arrays))
+
+    return statistics.median([seconds(call) for _ in range(3)][1:]), peak_megabytes()
+
+
+ON_CPU: dict[str, Callable[[], tuple[float, float]]] = {
+    "npmle and its table, 1,000,000 units": functools.partial(tabulated, "npmle", 10**6),
+    "npmle and its table, 10,000,000": functools.partial(tabulated, "npmle", 10**7),
+    "sure and its table, 1,000,000": functools.partial(tabulated, "sure", 10**6),
+    "sure and its table, 10,000,000": functools.partial(tabulated, "sure", 10**7),
+    "npmle on 10,000 points, 100,000": functools.partial(on_device, "npmle", 10**5, grid=10_000),
+    "1,000 bootstrap fits of 1,000, in a loop": functools.partial(batch, 1000, 1000, True),
+    "the same in one call": functools.partial(batch, 1000, 1000, False),
+}
+ON_GPU: dict[str, Callable[[], tuple[float, float]]] = {
+    "npmle, 10,000,000 units": functools.partial(on_device, "npmle", 10**7),
+    "sure, 10,000,000": functools.partial(on_device, "sure", 10**7),
+    "10,000 bootstrap fits of 1,000, in one call": functools.partial(batch, 10_000, 1000, False),
+}
 
 
 def main() -> None:
-    print_header("prior", "se", "atoms", "n", "first call, s", "warm, ms", "over previous n", "MB")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpu", action="store_true", help="the rows that are meant for a GPU")
+    rows = ON_GPU if parser.parse_args().gpu else ON_CPU
+    if rows is ON_CPU:
+        first_calls()
+        print()
+    print_header("work", "warm, s", "MB")
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for (prior, errors), grid in itertools.product(DESIGNS, (GRID_POINTS, None)):
-            previous = None
-            for n in (200, 10_000, 100_000, 1_000_000):
-                first, warm, memory = pool.submit(measure, prior, errors, n, grid).result()
-                growth = f"{warm / previous:.1f}" if previous else ""
-                print_row(
-                    prior, errors, "grid" if grid else "free", f"{n:,}", f"{first:.1f}",
-                    f"{warm * 1e3:,.1f}", growth, f"{memory:.0f}",
-                )  # fmt: skip
-                previous = warm
+        for name, work in rows.items():
+            time, memory = pool.submit(work).result()
+            print_row(name, f"{time:.3g}", f"{memory:,.0f}")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import optax
 import pandas as pd
 import pytest
 from reference import binomial_data, log_densities, normal_data
+from scipy import optimize, stats
 
 import jaxeb as eb
 
@@ -130,3 +131,16 @@ def test_each_unit_may_have_its_own_discrete_prior():
 def test_bad_input_names_its_cause(options, error, message):
     with pytest.raises(error, match=message):
         eb.train(**{"model": normal, "params": [0, 0], "data": DATA} | options)
+
+
+def test_many_units_reach_the_real_optimum_by_way_of_stand_ins():
+    data = normal_data(1, 3000)
+    fit = eb.train(lambda p: eb.Normal(p[0], sd=jnp.exp(p[1])), np.zeros(2), data)
+
+    def negative(p):
+        return -stats.norm.logpdf(data.estimate, p[0], np.hypot(data.se, np.exp(p[1]))).sum()
+
+    best = optimize.minimize(negative, fit.params, method="Nelder-Mead", options={"fatol": 1e-10})
+    assert fit.convergence.converged
+    assert fit.history["loss"].min() == pytest.approx(negative(fit.params), abs=1e-8)
+    assert -best.fun - fit.log_likelihood <= fit.convergence.gap + 1e-7

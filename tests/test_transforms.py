@@ -20,8 +20,8 @@ def stack(data_sets):
 
 def test_importing_is_light_and_changes_no_setting():
     script = (
-        "import sys, jax, jaxeb; assert not jax.config.jax_enable_x64; "
-        "assert not {'pandas', 'numpyro', 'optax', 'matplotlib'} & set(sys.modules)"
+        "import sys, jax; from jaxeb import *; assert not jax.config.jax_enable_x64; "
+        "assert not {'pandas', 'numpyro', 'optax', 'matplotlib', 'polars'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 

@@ -123,6 +123,8 @@ def as_floats(name: str, values: Any, copy: bool = True) -> Array:
     """A float64 array: JAX arrays stay on their device if x64 is on, and all else is NumPy."""
     x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
     _require_few_enough(name, values)
+    if type(values) is float or (type(values) is np.ndarray and values.dtype == float):
+        return np.array(values, copy=copy or None)
     kind = getattr(getattr(values, "dtype", None), "kind", None)
     if kind in ("c", "m", "M"):
         raise ValueError(f"{name} must be real numbers, not {values.dtype}")
@@ -187,10 +189,11 @@ def as_columns(columns: Mapping[str, Any]) -> dict[str, Array]:
     }
 
 
-def as_weights(weights: Any, size: int, labels: Any = None) -> Array:
-    """Frequency weights for `size` units; None means one of each."""
+def as_weights(weights: Any, size: int, labels: Any = None, beside: Array = None) -> Array:
+    """Frequency weights for `size` units. None means one of each, on the device of `beside`."""
     if weights is None:
-        return np.broadcast_to(1.0, size)
+        here = is_traced(beside) or in_reach(beside)
+        return np.broadcast_to(1.0, size) if here else jnp.ones_like(beside)
     shared_labels({"the data": labels, "weights": row_labels(weights)})
     weights = as_columns({"the data": np.empty(size), "weights": weights})["weights"]
     enforce({"weights must be finite and at least 0": valid_weights(weights)})

@@ -91,4 +91,4 @@ def _type_of(leaf: Any) -> Any:
         return leaf.shape, leaf.dtype, False
     if isinstance(leaf, int | float):
         return (), np.dtype(type(leaf)), not isinstance(leaf, bool)
-    return leaf.shape, leaf.dtype, leaf.weak_type
+    return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)

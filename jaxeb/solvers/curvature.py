@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array
 
-MAX_PARAMETERS = 2048
+MAX_PARAMETERS, MAX_CORRECTIONS = 2048, 6
 FLAT = 1e-9  # the curvature of a direction without effect, with the Hessian's diagonal at 1
 PROBES = 2.0 ** np.arange(-4, 7)
 
@@ -27,10 +27,8 @@ def predicted_gain(loss: Any, params: Any) -> tuple[float, Any]:
     gradient, hessian = map(np.asarray, _derivatives(loss, params))
     if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
         return np.inf, None
-    diagonal = abs(np.diag(hessian))
-    scale = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
-    curvatures, directions = np.linalg.eigh(scale[:, None] * hessian * scale)
-    gain = float(((scale * gradient) @ directions) ** 2 @ (0.5 / np.maximum(abs(curvatures), FLAT)))
+    scale, curvatures, directions = _spectrum(hessian)
+    gain = _newton(gradient, scale, curvatures, directions)[0]
     if curvatures[0] > -FLAT:
         return gain, None
     (flat, unravel), direction = ravel_pytree(params), scale * directions[:, 0]
@@ -40,6 +38,46 @@ def predicted_gain(loss: Any, params: Any) -> tuple[float, Any]:
     values = np.nan_to_num([evaluate(loss, point) for point in points], nan=np.inf)
     fall = values[0] - values.min()
     return max(gain, fall), points[values.argmin()] if fall > 0 else None
+
+
+def corrected(loss: Any, likeness: Any, params: Any, tolerance: float) -> tuple[Any, ...] | None:
+    """From a minimum of a cheap `likeness`, the parameters, value, gap and steps at one of `loss`.
+
+    Newton's method takes the real gradient and the likeness's curvature. None if it stalls.
+    """
+    spectrum, lowest = _spectrum(np.asarray(_derivatives(likeness, params)[1])), np.inf
+    flat, unravel = ravel_pytree(params)
+    for steps in range(MAX_CORRECTIONS):
+        value, gradient = map(np.asarray, _slope(loss, params := unravel(flat)))
+        if not value < lowest:
+            break
+        gain, step = _newton(gradient, *spectrum)
+        if gain <= tolerance:
+            return params, float(value), gain, steps
+        flat, lowest = np.asarray(flat) + step, value
+    return None
+
+
+def _spectrum(hessian: Array) -> tuple[Array, Array, Array]:
+    """The scales that make the diagonal 1, and the curvatures and their directions in those."""
+    diagonal = abs(np.diag(hessian))
+    scale = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
+    return scale, *np.linalg.eigh(scale[:, None] * hessian * scale)
+
+
+def _newton(
+    gradient: Array, scale: Array, curvatures: Array, directions: Array
+) -> tuple[float, Array]:
+    """The gain, and the step."""
+    slopes = (scale * gradient) @ directions
+    lengths = slopes / np.maximum(abs(curvatures), FLAT)
+    return float(slopes @ lengths / 2), -scale * (directions @ lengths)
+
+
+@kernel()
+def _slope(loss: Any, params: Any) -> tuple[Array, Array]:
+    value, gradient = jax.value_and_grad(loss)(params)
+    return value, ravel_pytree(gradient)[0]
 
 
 @kernel()

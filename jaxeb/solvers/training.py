@@ -11,7 +11,13 @@ from jax import lax
 
 from jaxeb.core.pytree import Array, select
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
-from jaxeb.solvers.curvature import MAX_PARAMETERS, count_parameters, evaluate, predicted_gain
+from jaxeb.solvers.curvature import (
+    MAX_PARAMETERS,
+    corrected,
+    count_parameters,
+    evaluate,
+    predicted_gain,
+)
 
 ROUND = 20  # steps between looks at the whole loss
 BAD_ROUNDS = 3  # without a new best, after which the steps are halved
@@ -53,7 +59,8 @@ def minimise(loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng
     from jaxeb.core.bars import tqdm
 
     optimizer = plan.optimizer or _default_optimizer(held_out is None and not plan.batch_size)
-    state, rate, steps, searches = *_start(optimizer, params), 0, _searches(optimizer, params)
+    state, rate, steps = *_start(optimizer, params), 0
+    searches = _searches(jax.tree.structure(state))
     if searches and plan.batch_size:
         raise ValueError("a line search needs the whole loss at every step; leave out batch_size")
     tolerance = max(
@@ -94,6 +101,23 @@ def minimise(loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng
     convergence = Convergence(np.bool_(converged), np.float64(stop.gap), steps, np.int64(status))
     columns = zip(("step", "loss", "held_out_loss"), zip(*history, strict=True), strict=True)
     return Outcome(stop.params, convergence, {name: np.array(each) for name, each in columns})
+
+
+def minimise_by_way_of(likeness: Loss, loss: Loss, params: Any, plan: Schedule) -> Outcome:
+    """Minimise a cheap likeness of `loss`, and finish on `loss` itself."""
+    first = minimise(likeness, None, params, plan, None)
+    tolerance = gap_tolerance(np.asarray(loss.weight))
+    if not first.convergence.converged or not (
+        last := corrected(loss, likeness, first.params, tolerance)
+    ):
+        return minimise(loss, None, first.params, plan, None)
+    params, value, gap, steps = last
+    convergence = first.convergence.replace(
+        gap=np.float64(gap), steps=first.convergence.steps + steps
+    )
+    # The history is the likeness's, moved to end at the real loss.
+    losses = first.history["loss"]
+    return Outcome(params, convergence, first.history | {"loss": losses - losses.min() + value})
 
 
 class _Stationary:
@@ -168,11 +192,12 @@ def _start(optimizer: Any, params: Any) -> tuple[Any, float]:
     return jax.tree.map(np.asarray, state), 1.0
 
 
-def _searches(optimizer: Any, params: Any) -> bool:
-    """Whether the optimiser has a line search, whose state holds a value and a learning rate."""
+@functools.lru_cache
+def _searches(layout: Any) -> bool:
+    """Whether the optimiser has a line search, whose state holds a value and a gradient."""
     import optax
 
-    state = jax.eval_shape(optimizer.init, params)
+    state = jax.tree.unflatten(layout, [0.0] * layout.num_leaves)
     return all(optax.tree_utils.tree_get_all_with_path(state, name) for name in ("value", "grad"))
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import jax
+
 from jaxeb.core.checks import as_weights
 from jaxeb.core.derivatives import held, with_derivatives
 from jaxeb.core.precision import in_float64
@@ -44,7 +46,7 @@ def npmle(
     require_data(data)
     refuse_panel(data, "eb.panel_npmle")
     options = Options.checked(method, max_steps, max_atoms)
-    weights = as_weights(weights, len(data), data.labels)
+    weights = as_weights(weights, len(data), data.labels, jax.tree.leaves(data)[0])
     grid = checked_grid(grid, data)
     points, count = (None, grid) if isinstance(grid, int) else (grid, None)
     procedure = NpmleProcedure(weights, points, *map(Static, (count, options.max_atoms, method)))

@@ -11,7 +11,7 @@ from jax import lax
 from jax.scipy.linalg import block_diag
 
 from jaxeb.core import shards
-from jaxeb.core.blocks import FEWEST_TO_SOLVE, head, padded_size, stack_columns
+from jaxeb.core.blocks import FEWEST_TO_SOLVE, fine_bucket, head, padded_size, stack_columns
 from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
@@ -60,6 +60,8 @@ def fit_model(kind: type[Objective], model: Model) -> tuple[NormalFit, Array]:
 
 def _stacked(kind: type[Objective], model: Model) -> tuple[Any, Array, list[Array]]:
     size = padded_size(len(model.data), model, smallest=FEWEST_TO_SOLVE)
+    if size > 8 * FIRST_SAMPLE and not is_traced(model):
+        size = min(size, fine_bucket(len(model.data)))
     size += -size % FIRST_SAMPLE if size > FIRST_SAMPLE else 0
     leaves, layout = jax.tree.flatten(model)
     per_unit = tuple(np.ndim(leaf) == 1 and leaf is not model.delta for leaf in leaves)

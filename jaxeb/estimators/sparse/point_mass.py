@@ -19,9 +19,9 @@ from jaxeb.distributions.mixture import Mixture
 from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.slabs import Exponential
 from jaxeb.estimators.sparse.common import Sample, Solved, fit_sparse
-from jaxeb.estimators.trained.loss import ModelLoss, Rows
+from jaxeb.estimators.trained.loss import Rows, minimise_shared
 from jaxeb.results.sparse_fit import SparseFit
-from jaxeb.solvers.training import Schedule, minimise
+from jaxeb.solvers.training import Schedule
 
 # The scan that chooses the start.
 CENTRES, SCALES = 15, 24
@@ -85,9 +85,9 @@ def _solve(family: Family, sample: Sample, null_units: float) -> Solved:
 
     model = Partial(_model_of(family), unit)
     rows = Rows.of(sample.rows, sample.counts)
-    loss = ModelLoss.of(model, Partial(_null_penalty, np.float64(null_units)), rows)
+    penalty, start = Partial(_null_penalty, np.float64(null_units)), start[: 2 + sample.free]
     plan = Schedule(None, None, 0, MAX_STEPS, False)
-    params, convergence, history = minimise(loss, None, start[: 2 + sample.free], plan, None)
+    params, convergence, history = minimise_shared(model, penalty, rows, start, plan)
     params = on_host(params)
     return Solved(
         on_host(model(params)), unit * np.exp(params[1]), -history["loss"].min(), convergence

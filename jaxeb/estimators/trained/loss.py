@@ -6,11 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import fine_bucket, map_rows, pad
+from jaxeb.core.blocks import FEWEST_TO_MAP, fine_bucket, map_rows, pad
 from jaxeb.core.pytree import Array, Pytree, take
 from jaxeb.data.base import Data
+from jaxeb.data.normal import is_normal
 from jaxeb.distributions.base import joined
+from jaxeb.estimators.nonparametric.few_rows import FEW, few_rows
 from jaxeb.estimators.normal.objectives import risk_change
+from jaxeb.solvers.training import Outcome, Schedule, minimise, minimise_by_way_of
 
 
 class Rows(Pytree):
@@ -42,9 +45,8 @@ class ModelLoss(Pytree):
     @classmethod
     def of(cls, model: Any, penalty: Any, rows: Rows) -> Self:
         size = len(rows.weights)
-        padded = pad(rows, fine_bucket(size)).replace(
-            weights=pad(rows.weights, fine_bucket(size), 0.0)
-        )
+        room = max(fine_bucket(size), FEWEST_TO_MAP)
+        padded = pad(rows, room).replace(weights=pad(rows.weights, room, 0.0))
         return jax.device_put(cls(model, penalty, padded, np.int64(size), rows.weights.sum()))
 
     def __call__(self, params: Any) -> Array:
@@ -72,3 +74,12 @@ class ModelLoss(Pytree):
         entries = max((leaf.size for leaf in jax.tree.leaves(common)), default=1)
         total = rows.weights @ map_rows(of_unit, (rows.data, own, rows.risk_weights), entries)
         return total if self.penalty is None else total + self.penalty(params)
+
+
+def minimise_shared(model: Any, penalty: Any, rows: Rows, params: Any, plan: Schedule) -> Outcome:
+    """For a prior that all the units share. Many normal units are first replaced by stand-ins."""
+    loss = ModelLoss.of(model, penalty, rows)
+    if len(rows.weights) <= 2 * FEW or not is_normal(rows.data) or rows.risk_weights is not None:
+        return minimise(loss, None, params, plan, None)
+    few = Rows.of(*few_rows(rows.data, rows.weights, fine=True))
+    return minimise_by_way_of(ModelLoss.of(model, penalty, few), loss, params, plan)

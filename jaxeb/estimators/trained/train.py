@@ -27,7 +27,7 @@ from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.posterior import Posterior
 from jaxeb.estimators.review import review_units
 from jaxeb.estimators.trained.calibration import Training
-from jaxeb.estimators.trained.loss import ModelLoss, Rows
+from jaxeb.estimators.trained.loss import ModelLoss, Rows, minimise_shared
 from jaxeb.results.trained_fit import TrainedFit, prior_of
 from jaxeb.solvers.curvature import count_parameters
 from jaxeb.solvers.training import Schedule, minimise
@@ -119,10 +119,12 @@ def _fit(
         raise ValueError(f"holdout={holdout} leaves none of the {len(used)} units to train on")
     if shared and rows.data.whole and plan.batch_size is None:
         training = _merged(training)
-    held_out = ModelLoss.of(model, None, take(rows, kept_back)) if holdout else None
-    params, convergence, history = minimise(
-        ModelLoss.of(model, penalty, training), held_out, params, plan, rng
-    )
+    if shared and rows.covariates is None and not holdout and plan.batch_size is None:
+        outcome = minimise_shared(model, penalty, training, params, plan)
+    else:
+        held_out = ModelLoss.of(model, None, take(rows, kept_back)) if holdout else None
+        outcome = minimise(ModelLoss.of(model, penalty, training), held_out, params, plan, rng)
+    params, convergence, history = outcome
     posterior = Posterior(prior_of(model, params, rows.covariates), rows.data)
     marginals = np.where(rows.weights > 0, posterior.log_marginal(), 0.0)
     return TrainedFit.unchecked(
