@@ -132,16 +132,12 @@ def cells(name: str, interface: str, options: Any, folder: Path) -> Iterator[str
 def peer_seconds(
     peer: str | None, whole: bool, n: int, seed: int, rscript: str, folder: Path
 ) -> float:
-    if peer is None or n > LARGEST_FOR_PEER.get(peer, n):
+    if peer is None or n > LARGEST_FOR_PEER.get(peer, n) or (whole and peer != "mixsqp"):
         return np.nan
     table = simulate(np.random.default_rng(seed), n)
     if peer in ("weighted", "likelihood"):
         function = objective(peer, table.x, table.se**2, np.ones((n, 1)))
-        return (
-            np.nan
-            if whole
-            else repeated(lambda: minimise(function, table.x, np.r_[table.x.mean(), 1]))
-        )
+        return repeated(lambda: minimise(function, table.x, np.r_[table.x.mean(), 1]))
     if not shutil.which(rscript):
         return np.nan
     np.concatenate([table.equal if peer == "deconv" else table.x, table.se]).tofile(folder / "data")

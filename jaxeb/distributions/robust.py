@@ -132,9 +132,10 @@ def _moments(data: NormalData, prior: Normal, counts: Array) -> tuple[Array, ...
     some = shards.every(stride, jnp.where(counts > 0, jax.lax.stop_gradient(noise), jnp.nan))
     cuts = jnp.nanquantile(some, np.arange(1, BANDS) / BANDS)
     band = _band(cuts, noise)
-    own, doubts = jax.vmap(
-        lambda index: _shortfall(residuals, noise, spread, weights * (band == index), counts)
-    )(np.arange(2 * BANDS - 1))
+    own, doubts = jax.lax.map(
+        lambda index: _shortfall(residuals, noise, spread, weights * (band == index), counts),
+        jnp.arange(2 * BANDS - 1),
+    )
     excess = jnp.where(own - CLEAR * jnp.sqrt(doubts) > excess, own + jnp.sqrt(doubts), excess)
     spread += excess[band]
     kurtosis = fourth_moment_ratio(residuals, noise, spread, weights, counts)

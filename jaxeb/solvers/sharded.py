@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxeb.core import shards
 from jaxeb.core.blocks import bucket, pad
-from jaxeb.core.pytree import Array
+from jaxeb.core.pytree import Array, select
 from jaxeb.core.transforms import on_host
 from jaxeb.solvers.compression import sort_into_cells, stand_ins
 from jaxeb.solvers.units import Units
@@ -49,15 +48,12 @@ def _sort(units: Units, coarseness: Array) -> Any:
 
 def _gather(size: int, units: Units, cells: Array) -> Any:
     few, share = stand_ins(units, cells, size), units.weights.sum()
-    # A device whose units are all missing has no stand-ins, and lends its first row to the blanks.
-    weights = jax.numpy.where(share > 0, few.weights * share, 0.0)
-    places = (jax.numpy.where(share > 0, getattr(few, n), getattr(units, n)[0]) for n in _PEAKS)
-    location, width, weights = map(shards.gathered, (*places, weights))
+    # A device whose units are all missing has only NaN to offer.
+    blank = units.location[0], units.width[0], 0.0
+    own = select(share > 0, (few.location, few.width, few.weights * share), blank)
+    location, width, weights = map(shards.gathered, own)
     return None, Units(units.rows.from_peak(location, width), weights, None, location, width)
 
 
 def _certify(size: int, search: Any, units: Units, few: Units, limits: Any) -> Any:
     return None, search.certify(units, few, limits, size)
-
-
-_PEAKS = "location", "width"

@@ -7,7 +7,8 @@ import jax
 from jaxeb.core.checks import as_weights
 from jaxeb.core.derivatives import held, with_derivatives
 from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Static, is_traced
+from jaxeb.core.pytree import Array, Static, is_traced
+from jaxeb.core.transforms import one_at_a_time
 from jaxeb.data.base import Data, require_data
 from jaxeb.data.panel import refuse_panel
 from jaxeb.distributions.posterior import Posterior
@@ -66,5 +67,10 @@ def _fit(data: Data, procedure: NpmleProcedure, options: Options) -> Fit:
     )
     if not is_traced(convergence):
         convergence.announce()
-    estimate = Posterior.unchecked(prior=prior, data=data).mean
+    # In lockstep, a batch would hold fits by units by atoms.
+    estimate = one_at_a_time(_posterior_mean, prior, data)
     return Fit(None, estimate, prior, log_likelihood, convergence, None)  # type: ignore[arg-type]
+
+
+def _posterior_mean(prior: Any, data: Data) -> Array:
+    return Posterior.unchecked(prior=prior, data=data).mean
