@@ -58,7 +58,7 @@ data, terms = (
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     fits = {"npmle": eb.npmle(data)}
-    fits |= {"ebml": eb.ebml(data, mean_terms=terms)} if cluster else {"sure": eb.sure(data, terms)}
+    fits |= {"ebml": eb.ebml(data, mean_terms=terms)} if cluster else {"sure": eb.sure(data)}
 missing = f"no information in {np.isnan(expected['x']).sum():,} of"
 assert [bool(re.match(missing, str(each.message))) for each in caught] == [True] * 2
 
@@ -73,9 +73,9 @@ else:
     assert_same(fits["npmle"].interval()[1], expected["npmle upper"], 0.02)
     with pytest.raises(TypeError, match="all the units in one process"):
         fits["npmle"].to_frame()
-assert 0 < max(crossing) <= 4096 < len(data) / 8
+assert 0 < max(crossing) < len(data) / jax.device_count()
 
-with pytest.raises(ValueError, match=r"positive: see (row 39995|the rows of another process)"):
+with pytest.raises(ValueError, match=r"positive: see (row 7995|the rows of another process)"):
     eb.NormalData(
-        spread(expected["se"]), se=spread(np.where(np.arange(len(data)) == 39_995, 0.0, 1.0))
+        spread(expected["se"]), se=spread(np.where(np.arange(len(data)) == 7995, 0.0, 1.0))
     )

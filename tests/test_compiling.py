@@ -19,6 +19,8 @@ jax.monitoring.register_event_duration_secs_listener(
 )
 data = eb.NormalData(np.arange(100) % 7, se=1.0)
 print(eb.npmle(data).log_likelihood, eb.sure(data).risk, len(compiled))
+with jax.enable_x64(True):
+    assert jax.typeof(eb.npmle(data).log_likelihood) == jax.typeof(np.float64(0))
 """
 
 

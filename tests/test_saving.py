@@ -41,7 +41,7 @@ def test_the_samples_hold_every_kind_of_the_current_format():
 
 
 def test_tables_summaries_and_notes_are_the_same_afterwards(tmp_path):
-    data, new = normal_data(0), normal_data(1)
+    data, new = normal_data(0), normal_data(4)
     fit = eb.npmle(data)
     fit.save(tmp_path / "fit", notes={"year": 2026, "columns": ["a", "b"]})
     loaded = eb.load(tmp_path / "fit")

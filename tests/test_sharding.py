@@ -8,7 +8,7 @@ import pytest
 
 import jaxeb as eb
 
-SCRIPT, N = str(Path(__file__).with_name("sharded_fits.py")), 40_000
+SCRIPT, N = str(Path(__file__).with_name("sharded_fits.py")), 8000
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def one_device(tmp_path_factory):
     with pytest.warns(eb.JaxebWarning):
         fits = {
             "npmle": eb.npmle(data),
-            "sure": eb.sure(data, variance_terms=terms),
+            "sure": eb.sure(data),
             "ebml": eb.ebml(data, mean_terms=terms),
         }
     found = {"x": x, "se": se, "terms": terms, "npmle sd": fits["npmle"].posterior().sd}

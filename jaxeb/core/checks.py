@@ -89,7 +89,7 @@ def in_reach(array: Array) -> bool:
     """Whether NumPy can read it where it lies."""
     if not isinstance(array, jax.Array):
         return True
-    return array.sharding.num_devices == 1 and array.device.platform == "cpu"
+    return [device.platform for device in array.devices()] == ["cpu"]
 
 
 def warn(message: str, rows: Array = None) -> None:
@@ -130,7 +130,7 @@ def as_floats(name: str, values: Any, copy: bool = True) -> Array:
         raise ValueError(f"{name} must be real numbers, not {values.dtype}")
     if _holds_tracers(values) or (x64 and isinstance(values, jax.Array)):
         require_float64(values)
-        return jnp.asarray(values, dtype=float)
+        return jnp.asarray(shards.off_the_mesh(values), dtype=float)
     if shards.spans_processes(values if isinstance(values, jax.Array) else None):
         raise RuntimeError(f"{name} is on several processes, which needs float64. {ENABLE_X64}")
     if holds(values, TIMES):

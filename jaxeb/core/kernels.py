@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from jaxeb.core import store
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = Callable[..., Any]
 
 with jax.core.eval_context():
     _NO_TRANSFORM = get_opaque_trace_state()
@@ -47,7 +47,7 @@ def kernel(*static: str) -> Callable[[Function], Function]:
                 )
             return program(*values) if program else jitted(*arguments)
 
-        return cast(Function, call)
+        return call
 
     return decorate
 

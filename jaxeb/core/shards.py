@@ -5,7 +5,7 @@ devices; anywhere else they do nothing, so that one function serves both cases.
 """
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -26,6 +26,14 @@ def is_sharded(leaf: Any) -> bool:
         return False
     sharding = leaf.sharding
     return sharding.num_devices > 1 and sharding.shard_shape(leaf.shape)[:1] != leaf.shape[:1]
+
+
+def off_the_mesh(values: Any) -> Any:
+    """An array that is whole on each device of a mesh becomes a plain one, which mixes with any."""
+    concrete = isinstance(values, jax.Array) and not isinstance(values, jax.core.Tracer)
+    if concrete and isinstance(values.sharding, NamedSharding) and values.is_fully_replicated:
+        return values.addressable_data(0)
+    return values
 
 
 def sharded_leaf(tree: Any) -> Array | None:
@@ -57,7 +65,7 @@ def placed_like(tree: Tree, model: Array) -> Tree:
 
 
 def on_shards(
-    function: Callable[..., tuple[Any, Any]], static: tuple[Hashable, ...], *arguments: Any
+    function: Callable[..., tuple[Any, Any]], static: tuple[Any, ...], *arguments: Any
 ) -> tuple[Any, Any]:
     """`function(*static, *arguments)` on each device's rows of the arguments that are sharded.
 

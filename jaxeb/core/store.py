@@ -1,11 +1,13 @@
 """Compiled programs on disk. They hold none of the user's data, and any failure is just a miss."""
 
 import contextlib
+import copyreg
 import functools
 import hashlib
 import io
 import os
 import pickle
+import pkgutil
 import platform
 import sys
 import types
@@ -43,7 +45,7 @@ def folder() -> Path | None:
 
 def program(key: Any, build: Callable[[], Any]) -> Any:
     """The stored program for `key`, or else `build()`. It is False if it cannot be stored."""
-    if (place := folder()) is None or (name := _name(key)) is None:
+    if (place := folder()) is None or not _types_survive() or (name := _name(key)) is None:
         return False
     with contextlib.suppress(Exception):
         return _load(place / name)
@@ -54,6 +56,21 @@ def program(key: Any, build: Callable[[], Any]) -> Any:
             file.write(content)
         _prune(place)
     return built
+
+
+@functools.cache
+def _types_survive() -> bool:
+    """Whether a loaded program's arrays will have the types of any others.
+
+    JAX 0.12 compares an array's layout by identity, which pickling loses unless it is told.
+    """
+    plain = jax.typeof(np.zeros(1, bool))
+    if type(layout := getattr(plain, "layout", None)).__name__ == "AutoLayoutSingleton":
+        place = f"{type(layout).__module__}:AutoLayout"
+        copyreg.pickle(type(layout), lambda _: (pkgutil.resolve_name, (place,)))
+    with contextlib.suppress(Exception):
+        return pickle.loads(pickle.dumps(plain)) == plain
+    return False
 
 
 def _load(path: Path) -> Any:

@@ -130,7 +130,9 @@ def _map(summary: Summary, common: Any, rows: tuple[Data, Any, Any], shared: Any
         if isinstance(summary, str):
             return getattr(prior, summary)(unit), False
         posterior = prior.condition(unit)
-        return summary(posterior, argument, shared), posterior.is_nan() & ~prior.is_nan()
+        return summary(posterior, argument, shared), posterior.is_nan() & jnp.logical_not(
+            prior.is_nan()
+        )
 
     entries = max((leaf.size for leaf in jax.tree.leaves(common)), default=1)
     entries *= NODES if isinstance(rows[0], StudentData) else 1

@@ -53,4 +53,4 @@ def _readable(array: Array) -> Array:
 
 
 def _count(mask: Array) -> int:
-    return np.count_nonzero(np.asarray(mask)) if in_reach(mask) else int(mask.sum())
+    return int(np.count_nonzero(np.asarray(mask)) if in_reach(mask) else mask.sum())

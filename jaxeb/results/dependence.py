@@ -30,7 +30,7 @@ class Dependence(NamedTuple):
     ) -> "Dependence":
         """Score tests against the ranks of the noise, which assume no shape for the effects."""
         columns = np.broadcast_arrays(residuals, noise, spread, counts)
-        used = np.isfinite(sum(columns)) & (columns[3] > 0) & (columns[1] > 0)
+        used: Any = np.isfinite(sum(columns)) & (columns[3] > 0) & (columns[1] > 0)
         used = slice(None) if used.all() else used
         residuals, noise, spread, counts = (column[used] for column in columns)
         if len(noise) < 3 or np.ptp(noise) <= 1e-9 * noise.max():

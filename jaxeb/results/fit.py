@@ -10,7 +10,6 @@ from jaxeb.core import shards
 from jaxeb.core.checks import (
     as_level,
     as_number,
-    holds_anywhere,
     is_weighted,
     namespace,
     require_concrete,
@@ -79,7 +78,7 @@ class Fit(Result):
 
         They are quantiles of `calibrated`, stretched if need be to hold the posterior mean.
         """
-        return self._interval(level, self._means(new_data, terms), new_data, terms)
+        return self._interval(level, self._means(new_data, terms)[0], new_data, terms)
 
     def lfsr(self, new_data: Data | None = None, **terms: Any) -> Array:
         """The local false sign rate: that of `calibrated`, or more if some effects may be 0."""
@@ -144,7 +143,9 @@ class Fit(Result):
     def summaries(
         self, new_data: Data | None = None, level: float = 0.95, **terms: Any
     ) -> dict[str, Array]:
-        means, lfsr = self._means(new_data, terms), self.lfsr(new_data, **terms)
+        (means, unexplained), lfsr = self._means(new_data, terms), self.lfsr(new_data, **terms)
+        if not is_traced(unexplained) and len(rows := np.flatnonzero(unexplained)):
+            warn("the prior cannot explain some new units, which get their calibrated means", rows)
         lower, upper = self._interval(level, means, new_data, terms)
         return {
             "posterior_mean": means,
@@ -184,18 +185,16 @@ class Fit(Result):
         """A claim that implies a sign is no surer than that sign."""
         return namespace(errors).maximum(errors, self.lfsr() * claims_a_sign)
 
-    def _means(self, new_data: Data | None, terms: dict[str, Any]) -> Array:
-        """A new unit may lie where the prior has no weight, and then its exact mean is absurd."""
+    def _means(self, new_data: Data | None, terms: dict[str, Any]) -> tuple[Array, Array]:
+        """The means, and the new units for which the exact one is absurd: the prior has no weight
+        where they lie."""
         if new_data is None:
-            return self.estimate
+            return self.estimate, False
         exact = self._effects(self.posterior(new_data, **terms)).mean
         calibrated = self._effects(self.calibrated(new_data, **terms))
         cautious = calibrated.mean
         unexplained = abs(exact - cautious) > UNEXPLAINED * calibrated.sd
-        if not is_traced(unexplained) and holds_anywhere(unexplained):
-            rows = shards.true_rows(unexplained)
-            warn("the prior cannot explain some new units, which get their calibrated means", rows)
-        return namespace(exact, cautious).where(unexplained, cautious, exact)
+        return namespace(exact, cautious).where(unexplained, cautious, exact), unexplained
 
     def _interval(
         self, level: float, means: Array, new_data: Data | None, terms: dict[str, Any]

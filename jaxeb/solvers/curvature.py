@@ -54,7 +54,7 @@ def corrected(loss: Any, likeness: Any, params: Any, tolerance: float) -> tuple[
         gain, step = _newton(gradient, *spectrum)
         if gain <= tolerance:
             return params, float(value), gain, steps
-        flat, lowest = np.asarray(flat) + step, value
+        flat, lowest = np.asarray(flat) + step, float(value)
     return None
 
 

@@ -10,7 +10,7 @@ from jaxeb.core import shards
 from jaxeb.core.blocks import FEWEST_TO_SOLVE, bucket, map_rows, pad
 from jaxeb.core.checks import valid_weights
 from jaxeb.core.kernels import kernel
-from jaxeb.core.pytree import Array, is_traced, select
+from jaxeb.core.pytree import Array, is_traced, select, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
 from jaxeb.estimators.nonparametric.grid import in_support, spanning_grid
@@ -18,6 +18,8 @@ from jaxeb.solvers import sharded
 from jaxeb.solvers.dense import DENSE_METHODS
 from jaxeb.solvers.kiefer_wolfowitz import COMPRESS_ABOVE
 from jaxeb.solvers.mixture import Problem
+
+FEW = 15
 
 
 def problem_of(
@@ -76,8 +78,8 @@ def _prepare(
     points = points if count is None else spanning_grid(data, weights, count)
     valid = data.valid().all() & valid_weights(weights).all()
     weights = jnp.where(data.missing() | ~valid, 0.0, weights)
-    # Rows without weight become copies of one that has it, so that they can affect nothing.
-    data = select(weights > 0, data, shards.row_of_least(~(weights > 0), data))
+    # Rows without weight become copies of a central one, so that they can affect nothing.
+    data = select(weights > 0, data, _central_row(data, weights > 0))
     rows, centre = data.centred()
     grid, peaks = None, ()
     if points is not None:
@@ -93,3 +95,12 @@ def _prepare(
         error = jnp.spacing(jnp.asarray(centre, float)) / 2 / problem.units.width
         problem = problem.replace(rounding=shards.total(problem.units.weights @ error**2) / 2)
     return problem, points, centre
+
+
+def _central_row(data: Data, counted: Array) -> Data:
+    """The median of a few of the units that count."""
+    passed = jnp.cumsum(counted, dtype=jnp.int32)
+    wanted = (np.arange(FEW) + 0.5) / FEW * passed[-1]
+    few = take(data, jnp.searchsorted(passed, jnp.ceil(wanted).astype(passed.dtype), method="scan"))
+    middle = jnp.argsort(jax.vmap(type(data).raw)(few))[FEW // 2][None]
+    return shards.row_of_least(~counted.any()[None], take(few, middle))
