@@ -15,6 +15,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 import jaxeb as eb
 from jaxeb.core import shards
+from jaxeb.results.decisions import running_rates
 
 devices, *cluster = map(int, sys.argv[2:])
 jax.config.update("jax_enable_x64", True)
@@ -68,6 +69,13 @@ for name, fit in fits.items():
     assert_same(fit.estimate, expected[name], 1e-7)
 assert_same(fits["npmle"].posterior().sd, expected["npmle sd"], 1e-7)
 if not cluster:
+    # What cannot run on shards gathers them.
+    whole = eb.NormalData(np.nan_to_num(expected["x"]), se=expected["se"])
+    rule = eb.james_stein(eb.NormalData(spread(whole.estimate), se=data.se))
+    np.testing.assert_array_equal(rule.to_frame(), eb.james_stein(whole).to_frame())
+    np.testing.assert_array_equal(
+        running_rates(data.se, data.missing()), running_rates(whole.se, np.isnan(expected["x"]))
+    )
     assert_same(fits["sure"].interval()[1], expected["sure upper"], 1e-7)
 else:
     assert_same(fits["npmle"].interval()[1], expected["npmle upper"], 0.02)

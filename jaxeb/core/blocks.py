@@ -10,6 +10,7 @@ from jax import lax
 
 from jaxeb.core.checks import namespace
 from jaxeb.core.pytree import Array, Tree, is_traced, length
+from jaxeb.core.shards import is_sharded
 
 LARGEST_STEP = 2**20
 # Fewer rows would save less time than another compilation costs.
@@ -38,9 +39,13 @@ def padded_size(size: int, *inputs: Any, smallest: int = FEWEST_TO_MAP) -> int:
 
 
 def pad(tree: Tree, size: int, value: float | None = None) -> Tree:
-    """Lengthen the first axis to `size`, with `value` or else with copies of the last row."""
+    """Lengthen the first axis to `size`, with `value` or else with copies of the last row.
+
+    Sharded rows are gathered, because what takes padded rows runs on one device.
+    """
 
     def pad_leaf(leaf: Array) -> Array:
+        leaf = np.asarray(leaf) if is_sharded(leaf) else leaf
         if len(leaf) == size:
             return leaf
         xp = namespace(leaf)

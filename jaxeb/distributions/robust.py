@@ -75,14 +75,14 @@ class Robust(Distribution):
     @in_float64
     def of(data: NormalData, prior: Normal, counts: Array) -> "Robust":
         """The moments come from the units' residuals, of which each counts `counts` times."""
-        sharded = shards.is_sharded(data.estimate)
-        size = len(data) if sharded else padded_size(len(data), data, prior, counts)
-        rows = jax.tree.map(
-            lambda a: pad(a, size, np.nan) if np.ndim(a) else a, (data, prior, counts)
-        )
-        *moments, kurtosis = (
-            shards.on_shards(_shard_moments, (), *rows)[1] if sharded else _moments(*rows)
-        )
+        rows = data, prior, counts
+        if shards.is_sharded(data.estimate):
+            rows = shards.placed_like(rows, data.estimate)
+            *moments, kurtosis = shards.on_shards(_shard_moments, (), *rows)[1]
+        else:
+            size = padded_size(len(data), rows)
+            rows = jax.tree.map(lambda a: pad(a, size, np.nan) if np.ndim(a) else a, rows)
+            *moments, kurtosis = _moments(*rows)
         table = worst_scores(kurtosis) if is_traced(kurtosis) else _known_scores(float(kurtosis))
         return Robust(prior, 0.0, *moments, table)  # type: ignore[call-arg]
 
