@@ -2,23 +2,12 @@
 
 import argparse
 import itertools
-import subprocess
-import tempfile
-from pathlib import Path
 
 import numpy as np
 from designs import print_header, print_row, seconds, simulate
+from peers import in_r
 
 import jaxeb as eb
-
-
-def ash(rscript: str, x: np.ndarray, se: np.ndarray, components: str) -> tuple[float, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        np.concatenate([x, se]).tofile(path := Path(folder, "data"))
-        command = [rscript, str(Path(__file__).with_name("ashr.R")), str(path), components]
-        output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=600)
-    time, log_likelihood = output.stdout.split()[-2:]
-    return float(time), float(log_likelihood)
 
 
 def ours(x: np.ndarray, se: np.ndarray, components: str) -> tuple[float, float, float]:
@@ -31,7 +20,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=100_000)
     parser.add_argument("--priors", nargs="+", default=["sparse", "t3"])
-    parser.add_argument("--rscript", default="Rscript")
     options = parser.parse_args()
     print_header(
         "prior",
@@ -47,7 +35,7 @@ def main() -> None:
         x, se = simulate(prior, "unequal", options.size, seed=13)
         first, *warm = (ours(x, se, components) for _ in range(4))
         fit, total, value = np.median(warm, axis=0)
-        peer, peer_value = ash(options.rscript, x, se, components)
+        peer, peer_value = in_r(f"ash_{components}", x, se)
         figures = peer, fit, total, peer / total, value - peer_value, first[1]
         print_row(prior, components, *(f"{each:.2f}" for each in figures))
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from designs import peak_megabytes, print_header, print_row, seconds, warm_seconds
-from lbfgsb import minimise, objective
+from lbfgsb import at_its_fastest, posterior_means
 
 import jaxeb as eb
 
@@ -26,8 +26,11 @@ def ours(name: str, x: Any, g: Any, terms: Any) -> Any:
     return getattr(eb, name)(eb.NormalData(x, var=g), terms[:, 1:]).estimate
 
 
-def theirs(name: str, x: np.ndarray, g: np.ndarray, terms: np.ndarray) -> float:
-    return minimise(objective(ESTIMATORS[name], x, g, terms), x, np.r_[x.mean(), 1, 1, 1])
+def peer_seconds(name: str, sets: list[Any]) -> float:
+    with at_its_fastest():
+        return warm_seconds(
+            lambda: [posterior_means(ESTIMATORS[name], *each) for each in sets], 0.2
+        )
 
 
 def measure(name: str, interface: str, n: int) -> list[str]:
@@ -46,7 +49,7 @@ def measure(name: str, interface: str, n: int) -> list[str]:
     times = [
         (
             warm_seconds(lambda: [jax.block_until_ready(call()) for call in calls], 0.2),
-            warm_seconds(lambda: [theirs(name, *arrays) for arrays in sets], 0.2),
+            peer_seconds(name, sets),
         )
         for _ in range(2)
     ]

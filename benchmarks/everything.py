@@ -23,13 +23,13 @@ import jax
 import numpy as np
 from designs import peak_megabytes, print_header, print_row, seconds
 from features import ESTIMATORS, ROWS_PER_UNIT, SUMMARIES, normal, simulate
-from lbfgsb import minimise, objective
+from lbfgsb import at_its_fastest, posterior_means
+from peers import in_r
 
 import jaxeb as eb
 
 FEATURES, INTERFACES = ESTIMATORS | SUMMARIES, ("eager", "jit", "vmap", "command")
-LARGEST_FOR_PEER = {"metafor": 1000, "mixsqp": 10**5, "ash": 10**5, "matrix": 10**5, "pl": 10**5}
-PEERS = str(Path(__file__).with_name("peers.R"))
+LARGEST_FOR_PEER = {"metafor": 1000, "mixsqp": 10**5, "ash": 10**5, "columns": 10**6, "pl": 10**5}
 
 
 def repeated(call: Callable[[], Any]) -> float:
@@ -121,35 +121,23 @@ def cells(name: str, interface: str, options: Any, folder: Path) -> Iterator[str
             yield each
             continue
         first, warm, memory, converged = each
-        peer = peer_seconds(
-            FEATURES[name].peer, interface == "command", n, options.seed, options.rscript, folder
-        )
+        peer = peer_seconds(FEATURES[name].peer, interface == "command", n, options.seed)
         ratio = "" if np.isnan(peer) else f"; **{figure(peer / warm)}×**"
         yield f"{first:.1f}; {figure(warm * 1e3)}; {memory:,.0f}{ratio}{'' if converged else ' †'}"
 
 
 @functools.cache
-def peer_seconds(
-    peer: str | None, whole: bool, n: int, seed: int, rscript: str, folder: Path
-) -> float:
+def peer_seconds(peer: str | None, whole: bool, n: int, seed: int) -> float:
     if peer is None or n > LARGEST_FOR_PEER.get(peer, n) or (whole and peer != "mixsqp"):
         return np.nan
     table = simulate(np.random.default_rng(seed), n)
     if peer in ("weighted", "likelihood"):
-        function = objective(peer, table.x, table.se**2, np.ones((n, 1)))
-        return repeated(lambda: minimise(function, table.x, np.r_[table.x.mean(), 1]))
-    if not shutil.which(rscript):
+        with at_its_fastest():
+            return repeated(lambda: posterior_means(peer, table.x, table.se**2, np.ones((n, 1))))
+    if not shutil.which("Rscript"):
         return np.nan
-    np.concatenate([table.equal if peer == "deconv" else table.x, table.se]).tofile(folder / "data")
-    words, start = [rscript, PEERS, peer, folder / "data"], time.perf_counter()
-    done = subprocess.run(words + [folder / "out.csv"] * whole, capture_output=True, text=True)
-    if done.returncode:
-        return np.nan
-    return (
-        time.perf_counter() - start
-        if whole
-        else float(done.stdout.split()[-1].replace("NA", "nan"))
-    )
+    columns = table.equal if peer == "deconv" else table.x, table.se
+    return min(in_r(peer, *columns, whole_process=whole)[0] for _ in range(1 + whole))
 
 
 def figure(value: float) -> str:
@@ -163,7 +151,6 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[200, 10_000, 1_000_000])
     parser.add_argument("--seed", type=int, default=int.from_bytes(os.urandom(2)))
     parser.add_argument("--limit", type=int, default=120, help="seconds for a cell")
-    parser.add_argument("--rscript", default="Rscript")
     options = parser.parse_args()
     print(f"Seed {options.seed}. Cells: first call, s; warm, ms; MB; speed-up. † not converged.\n")
     print_header("feature", "call", *(f"n = {n:,}" for n in options.sizes))

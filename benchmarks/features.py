@@ -83,7 +83,7 @@ ESTIMATORS = {
     ),
     "npmle, Poisson": Feature(lambda t: eb.npmle(eb.PoissonData(t.hits, t.trials))),
     "npmle, Student": Feature(lambda t: eb.npmle(eb.StudentData(t.x, se=t.se, df=8))),
-    "solve_mixture": Feature(lambda t: eb.solve_mixture(_matrix(t), True), True, None, "matrix"),
+    "solve_mixture": Feature(lambda t: eb.solve_mixture(_matrix(t), True), True, None, "columns"),
     "smooth_npmle": Feature(lambda t: eb.smooth_npmle(normal(t)), False, f"{NORMAL} smooth_npmle"),
     "conditional_npmle": Feature(
         lambda t: eb.conditional_npmle(normal(t), t.z),

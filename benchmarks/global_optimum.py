@@ -36,7 +36,7 @@ def shortfalls(name: str, rng: np.random.Generator) -> tuple[float, float, bool]
         np.r_[rng.choice(x), 10 ** rng.uniform(-3, 3, size) * (rng.random(size) < 0.8)]
         for _ in range(STARTS - 1)
     ]
-    peers = [minimise(function, x, start, ftol=1e-13, gtol=1e-9) for start in starts]
+    peers = [minimise(function, x, start, ftol=1e-13, gtol=1e-9).fun for start in starts]
     scale = max(abs(ours), g.min())
     return (ours - min(peers)) / scale, (peers[0] - ours) / scale, fit.convergence.converged
 

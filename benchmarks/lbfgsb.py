@@ -1,9 +1,11 @@
 """The peer for normal priors: SciPy's L-BFGS-B, with gradients written by hand in NumPy."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import optimize
+from threadpoolctl import threadpool_limits
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -30,9 +32,21 @@ def objective(name: str, x: np.ndarray, g: np.ndarray, terms: np.ndarray) -> Obj
     return likelihood if name == "likelihood" else risk
 
 
-def minimise(function: Objective, x: np.ndarray, start: np.ndarray, **options: float) -> float:
+def minimise(function: Objective, x: np.ndarray, start: np.ndarray, **options: float) -> Any:
     bound = np.abs(x).max()
     bounds = [(-bound, bound)] + [(0, None)] * (len(start) - 1)
     return optimize.minimize(
         function, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-    ).fun
+    )
+
+
+def posterior_means(name: str, x: np.ndarray, g: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """From raw arrays, by one descent."""
+    start = np.append(x.mean(), np.ones(terms.shape[1]))
+    point = minimise(objective(name, x, g, terms), x, start).x
+    return x - (x - point[0]) * g / (g + terms @ point[1:])
+
+
+def at_its_fastest() -> Any:
+    """A context for timing. NumPy's and SciPy's BLAS threads fight, and slow it many times over."""
+    return threadpool_limits(1, "blas")

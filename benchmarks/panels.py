@@ -1,12 +1,9 @@
 """Panel fits: beside mixsqp, with and without covariates, and as the units grow many."""
 
-import argparse
 import concurrent.futures
 import functools
 import multiprocessing
 import subprocess
-import tempfile
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -20,35 +17,28 @@ from designs import (
     simulate_panel,
     warm_seconds,
 )
+from peers import in_r
 
 import jaxeb as eb
 
 PATIENCE = 20.0  # seconds, after which mixsqp is stopped
 
 
-def mixsqp(rscript: str, fit: eb.PanelFit) -> tuple[float, float]:
+def mixsqp(fit: eb.PanelFit) -> tuple[float, float]:
     """The peer's seconds and log-likelihood, on the matrix of a fit without covariates."""
     with jax.enable_x64(True):
         at_atom = jax.vmap(eb.PanelData.log_prob, (0, None))
         logs = np.asarray(jax.vmap(at_atom, (None, 0))(fit.data, fit.prior.atoms))
-    with tempfile.TemporaryDirectory() as folder:
-        np.exp(logs - logs.max(axis=0)).tofile(path := Path(folder, "matrix"))
-        command = [rscript, Path(__file__).with_name("mixsqp_matrix.R"), path, len(fit.data)]
-        try:
-            output = subprocess.run(
-                list(map(str, command)),
-                capture_output=True,
-                text=True,
-                check=True,
-                timeout=PATIENCE,
-            )
-        except subprocess.TimeoutExpired:
-            return PATIENCE, np.nan
-    time, log_likelihood = map(float, output.stdout.split()[-2:])
+    try:
+        time, log_likelihood = in_r(
+            "likelihoods", *np.exp(logs - logs.max(axis=0)), timeout=PATIENCE
+        )
+    except subprocess.TimeoutExpired:
+        return PATIENCE, np.nan
     return time, log_likelihood + logs.max(axis=0).sum()
 
 
-def baseball(rows: pd.DataFrame, rscript: str) -> None:
+def baseball(rows: pd.DataFrame) -> None:
     y, decades = eb.arcsine(rows.hits, rows.at_bats), (rows.age - 30) / 10
 
     def fit(prior: str, grid: tuple[int, int] | None, covariates: np.ndarray | None) -> eb.PanelFit:
@@ -65,7 +55,7 @@ def baseball(rows: pd.DataFrame, rscript: str) -> None:
         first, warm, both = seconds(plain), warm_seconds(plain), warm_seconds(aged)
         peer = ["", "", ""]
         if prior == "joint":
-            time, value = mixsqp(rscript, plain())
+            time, value = mixsqp(plain())
             over, above = "over " * (time == PATIENCE), plain().log_likelihood - value
             peer = [f"{over}{time:.0f}", f"{over}{time / warm:.0f}", "" if over else f"{above:.1e}"]
         print_row(prior, f"{first:.1f}", f"{warm:.2f}", f"{both:.2f}", f"{both / warm:.1f}", *peer)
@@ -84,12 +74,8 @@ def scale(prior: str, n: int) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rscript", default="Rscript")
     seasons = eb.datasets.baseball().query("at_bats > 10")
-    baseball(
-        seasons[seasons.groupby("player").year.transform("size") >= 3], parser.parse_args().rscript
-    )
+    baseball(seasons[seasons.groupby("player").year.transform("size") >= 3])
     print()
     print_header("prior", "units", "first call, s", "second call, s", "MB")
     context = multiprocessing.get_context("spawn")
