@@ -16,7 +16,7 @@ from jaxeb.core.checks import MAX_ROWS
 SPREADSHEETS, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
 MAX_TEXT_BYTES, MAX_SHEET_BYTES = 500_000_000, 100_000_000
 HEADER_WITHIN = 100  # lines
-ROWS_AT_ONCE = 500  # which the garbage collector then never meets
+CELLS_AT_ONCE = 20_000  # so that their Python strings stay in cache
 # A lone column takes the first, so that its decimal commas stay inside their cells.
 SEPARATORS = "\t;,|"
 SUMMARY_WITHIN = 6  # rows of the end, below which there may be footnotes
@@ -64,35 +64,40 @@ def _read_text(path: Path, names: list[str]) -> Table:
         with path.open(encoding="utf-8-sig", newline="") as file:
             opening = list(itertools.islice(file, HEADER_WITHIN))
             skipped, separator = _find_header(opening, names)
-            records = _records(itertools.chain(opening[skipped:], file), separator, skipped)
-            header = next(records)[:-1]
-            cells: list[list[Any]] = [[] for _ in range(len(header) + 1)]
-            while rows := list(itertools.islice(records, ROWS_AT_ONCE)):
-                for column, more in zip(cells, zip(*rows, strict=True), strict=True):
-                    column.extend(more)
+            cells, starts = _cells(itertools.chain(opening[skipped:], file), separator, skipped)
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8' or as .xlsx") from None
-    lines = np.array(cells.pop())
-    columns = [pl.Series(cells.pop(0), dtype=pl.String).replace("", None) for _ in header]
-    return Table(header, columns, lines, separator=separator)
+    width = len(cells) // len(starts)
+    blank = (cells.str.strip_chars() == "").to_numpy().reshape(-1, width).all(axis=1)
+    rows = np.flatnonzero(~blank)[1:]
+    columns = [cells.gather(rows * width + at).replace("", None) for at in range(width)]
+    return Table(cells[:width].to_list(), columns, starts[rows], separator=separator)
 
 
-def _records(lines: Iterator[str], separator: str, skipped: int) -> Iterator[list[Any]]:
-    """The cells of each row that is not empty, and then the line on which it starts."""
+def _cells(lines: Iterator[str], separator: str, skipped: int) -> tuple[pl.Series, np.ndarray]:
+    """Those of the header and then of each row, and the line on which each starts."""
     reader, line, width = csv.reader(lines, delimiter=separator, strict=True), skipped + 1, 0
+    parts, cells, starts = [], [], []
     try:
         for row in reader:
-            if "".join(row).strip():
-                if len(row) != (width := width or len(row)):
-                    if len(row) < width or "".join(row[width:]).strip():
-                        raise ValueError(
-                            f"line {line} has {len(row)} cells, but the header has {width}"
-                        )
-                    del row[width:]
-                yield [*row, line]
+            if len(row) != (width := width or len(row)):
+                row = _evened(row, width, line)
+            cells += row
+            starts.append(line)
             line = skipped + reader.line_num + 1
+            if len(cells) > CELLS_AT_ONCE:
+                parts.append(pl.Series(cells, dtype=pl.String))
+                cells.clear()
     except csv.Error as error:
         raise ValueError(f"line {line} is not valid CSV ({error}); check its quotes") from None
+    return pl.concat([*parts, pl.Series(cells, dtype=pl.String)], rechunk=True), np.array(starts)
+
+
+def _evened(row: list[str], width: int, line: int) -> list[str]:
+    """A row of another width than the header's must be empty, or end in empty cells."""
+    if "".join(row[width:] if len(row) > width else row).strip():
+        raise ValueError(f"line {line} has {len(row)} cells, but the header has {width}")
+    return (row + [""] * width)[:width]
 
 
 def _find_header(lines: list[str], names: list[str]) -> tuple[int, str]:

@@ -57,7 +57,7 @@ class Table:
             for at, column in enumerate(self.columns)
             if at in named or column.equals(column.gather(first))
         ]
-        rows = np.unique(first)
+        rows = np.flatnonzero(first == np.arange(len(first)))
         return Table(
             [self.header[at] for at in kept],
             [self.columns[at].gather(rows) for at in kept],

@@ -1,6 +1,8 @@
 """Repeated observations of each unit, reduced to their sufficient statistics."""
 
+import functools
 import math
+import operator
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -55,7 +57,7 @@ class PanelData(Data):
             "unit must not be missing": codes >= 0,
         }
         enforce(rules, unless=lambda: dropped)
-        poison = xp.where(xp.stack(list(rules.values())).all(axis=0) | dropped, 1.0, np.nan)
+        poison = xp.where(functools.reduce(operator.and_, rules.values()) | dropped, 1.0, np.nan)
         table, precision = (xp.where(dropped, 0.0, a * poison) for a in (table, precision))
         vars(self).update(
             summarise(table, precision, np.maximum(codes, 0), len(labels)),

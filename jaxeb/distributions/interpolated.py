@@ -5,9 +5,11 @@ a few exact values, if its highest coefficients are small. The rest try finer ce
 computed one by one.
 """
 
+import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import chebyshev
 
@@ -15,8 +17,9 @@ from jaxeb.core import shards
 from jaxeb.core.blocks import on_cpu, pad
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced, take
-from jaxeb.core.transforms import on_host
+from jaxeb.core.transforms import Room, on_host
 from jaxeb.data.normal import NormalData, is_normal
+from jaxeb.distributions.left_out import SmoothNormals
 from jaxeb.distributions.posterior import Posterior, Summary
 
 MANY, BATCH, CHUNK, CROWDED = 2**14, 2**11, 2**20, 40
@@ -31,6 +34,10 @@ _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, DEGREE))
 class Interpolated(Posterior):
     @in_float64
     def _summarise(self, summary: Summary, each: Any = None, shared: Any = None) -> Array:
+        if type(prior := self.prior) is SmoothNormals and is_traced(prior.weights):
+            # A traced fit has room for many more components than it uses.
+            room = Room.of(jnp.count_nonzero(prior.weights), len(prior.weights))
+            return room.run(functools.partial(_within, summary), prior, self.data, each, shared)
         plain = each is None and is_normal(self.data) and on_cpu() and not is_traced(self, shared)
         plain = plain and shards.sharded_leaf(self.data) is None
         if not plain or len(self.data) <= MANY or jax.tree.leaves(self.prior.split()[1]):
@@ -52,6 +59,10 @@ class Interpolated(Posterior):
         for start in range(0, len(data), CHUNK):
             _fill(values[start : start + CHUNK], exact, take(data, slice(start, start + CHUNK)))
         return jax.device_put(np.moveaxis(values, 0, -1))
+
+
+def _within(summary: Summary, size: int, prior: SmoothNormals, data: Any, *others: Any) -> Array:
+    return Posterior.unchecked(prior=prior.trimmed(size), data=data)._summarise(summary, *others)
 
 
 def _fill(values: np.ndarray, exact: Any, data: NormalData) -> None:

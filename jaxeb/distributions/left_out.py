@@ -9,7 +9,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import bucket, pad
+from jaxeb.core.blocks import bucket, first_true, pad
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Static, take
 from jaxeb.core.transforms import on_host
@@ -47,6 +47,13 @@ class LeftOut(Distribution):
 
 class SmoothNormals(LeftOut):
     """For normal data."""
+
+    def trimmed(self, size: int) -> Self:
+        """The same prior, if at most `size` components have weight. The wide one stays last."""
+        index, filled = first_true(self.weights[:-1] > 0, size - 1)
+        index, filled = jnp.append(index, -1), jnp.append(filled, True)
+        weights = self.weights[index] * filled + 0 * self.weights.sum()
+        return self.replace(weights=weights, components=take(self.components, index))
 
     def condition(self, unit: Any) -> Any:
         # The wide component stretches to a unit beyond it, as a heavy tail would.

@@ -86,7 +86,7 @@ def _scores(name: str, estimator: Any, data: Data, used: Array, parts: list[Arra
     scores: list[Array] = []
     messages: list[str] = []
     for part in parts:
-        rest = np.setdiff1d(used, part)
+        rest = used[~np.isin(used, part, kind="table")]
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", JaxebWarning)
             fit = estimator(take(on_host(data), rest), **terms(rest))

@@ -1,5 +1,6 @@
 """Tweedie's formula with a kernel estimate of the density (Brown and Greenshtein, 2009)."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from jaxeb.core.derivatives import HOLD_FIXED, without_derivatives
 from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import on_host
+from jaxeb.core.transforms import on_host, one_at_a_time
 from jaxeb.data.normal import NormalData
 from jaxeb.estimators.common_error import common_error, known_estimates
 from jaxeb.estimators.review import review_units
@@ -66,7 +67,9 @@ def _apply(data: NormalData, new: NormalData | None, se: Array, bandwidth: Array
         cells = (np.nanmax(points) - np.nanmin(points)) / np.asarray(bandwidth) + 2
         slots = min(slots, bucket(int(min(cells, slots)), smallest=1024))
     first = len(points) - len(data)
-    return head(_shrink(pad(points, size, np.nan), first, se, bandwidth, slots), len(parts[0]))
+    shrink = functools.partial(_shrink, slots=slots)
+    shrunk = one_at_a_time(shrink, pad(points, size, np.nan), first, se, bandwidth)
+    return head(shrunk, len(parts[0]))
 
 
 @kernel("slots")

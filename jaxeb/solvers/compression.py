@@ -53,6 +53,18 @@ def sort_into_cells(
     return Units(data, weights, counted.sum(), location, width), cells, points
 
 
+def coarsened_to_fit(units: Units, finest: float, budget: int) -> tuple[Units, Array, Array, Array]:
+    """For a traced call: `sort_into_cells`, with cells that grow until the stand-ins are within
+    `budget` or too rough; and whether they grew."""
+
+    def coarsen(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        return *sort_into_cells(units, state[3]), state[3] * 1.4
+
+    blank = units, jnp.zeros(len(units.weights), jnp.int32), jnp.asarray(budget + 1), finest
+    *found, after = lax.while_loop(lambda s: (s[2] > budget) & (s[3] < 4), coarsen, blank)
+    return *found, after > 1.5 * finest  # type: ignore[return-value]
+
+
 @kernel("size")
 def stand_ins(units: Units, cells: Array, size: int) -> Units:
     """At most `size` weighted points in place of units that `sort_into_cells` has arranged."""

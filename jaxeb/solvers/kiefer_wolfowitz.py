@@ -6,16 +6,14 @@ need and picks the smallest that fit; a traced call has a fixed ladder of sizes 
 
 from typing import Any, NamedTuple, TypeAlias
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxeb.core import shards
 from jaxeb.core.blocks import FEWEST_TO_SOLVE, bucket
 from jaxeb.core.pytree import Array, is_traced, length
 from jaxeb.core.transforms import loop, on_host
 from jaxeb.solvers import sharded
-from jaxeb.solvers.compression import sort_into_cells, stand_ins
+from jaxeb.solvers.compression import coarsened_to_fit, sort_into_cells, stand_ins
 from jaxeb.solvers.dense import DENSE_METHODS, check_dense_size, solve_dense
 from jaxeb.solvers.fixed_grid import GridSearch
 from jaxeb.solvers.free_atoms import AtomSearch
@@ -141,7 +139,7 @@ def _solve_compressed(units: Units, grid: Any, limits: Limits, sizes: list[int])
     rows = length(units.weights)
     if is_traced(units):
         budget = min(rows, max(TRACED_ROWS, min(rows // 8, TRACED_ROWS_PER_SLOT * sizes[-1])))
-        units, cells, coarsened = _coarsen_to_fit(units, budget)
+        units, cells, _, coarsened = coarsened_to_fit(units, _coarseness(rows), budget)
         few = with_small_matrix(stand_ins(units, cells, budget), grid)
         fitted = _correct(_start(few, grid, sizes), units, few, limits, sizes)
         # If coarse cells spoil the fit, a larger budget is the remedy, and the status must say so.
@@ -171,17 +169,6 @@ def _solve_compressed(units: Units, grid: Any, limits: Limits, sizes: list[int])
 def _coarseness(rows: int) -> float:
     """Finer cells save passes, which cost more the more rows there are."""
     return (2**15 / rows) ** 0.125
-
-
-def _coarsen_to_fit(units: Units, budget: int) -> tuple[Units, Array, Array]:
-    finest = _coarseness(length(units.weights))
-
-    def coarsen(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        return *sort_into_cells(units, state[3]), state[3] * 1.4
-
-    blank = units, jnp.zeros(length(units.weights), jnp.int32), jnp.asarray(budget + 1), finest
-    units, cells, _, after = lax.while_loop(lambda s: (s[2] > budget) & (s[3] < 4), coarsen, blank)
-    return units, cells, after > 1.5 * finest
 
 
 def _correct(search: Search, units: Units, few: Units, limits: Limits, sizes: list[int]) -> Search:

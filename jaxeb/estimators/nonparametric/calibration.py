@@ -21,7 +21,7 @@ from jaxeb.distributions.cells import Cells, peaks
 from jaxeb.distributions.left_out import LeftOut, SmoothNormals, SmoothPeaks
 from jaxeb.distributions.normal import Normal
 from jaxeb.estimators.nonparametric.bandwidth import Peaks, Smoothed
-from jaxeb.estimators.nonparametric.few_rows import counted_rows, few_rows
+from jaxeb.estimators.nonparametric.few_rows import counted_rows, few_rows, traced_few_rows
 from jaxeb.estimators.nonparametric.problem import sharded_stand_ins
 from jaxeb.estimators.nonparametric.signs import null_leaning
 from jaxeb.estimators.nonparametric.smoothing import OnCells, smooth_normal
@@ -77,6 +77,7 @@ def _traced(data: NormalData, weights: Array) -> LeftOut:
     counts = xp.where(missing, 0.0, weights)
     counts *= xp.maximum(1.0, xp.count_nonzero(counts) / counts.sum())
     data = jax.tree.map(lambda leaf: xp.where(counts > 0, leaf, leaf[counts.argmax()]), data)
+    data, counts = traced_few_rows(data, counts)
     found, units = smooth_normal(data, counts), Peaks(data.estimate, data.se, counts)
     masses, components = _components(found, units, 1 / counts.sum(), xp.zeros(0), 1.0)
     return SmoothNormals(masses, 1 / counts.sum(), components)

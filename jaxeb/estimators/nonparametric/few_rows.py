@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import LARGEST_STEP, bucket, pad
@@ -10,10 +11,10 @@ from jaxeb.core.pytree import Array, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, distinct
 from jaxeb.distributions.cells import peaks
-from jaxeb.solvers.compression import sort_into_cells, stand_ins
+from jaxeb.solvers.compression import coarsened_to_fit, sort_into_cells, stand_ins
 from jaxeb.solvers.units import Units
 
-FEW, SAMPLE = 1024, 8192
+FEW, TRACED_FEW, SAMPLE = 1024, 4096, 8192
 FINE, COARSENESS = 0.7, (1.0, 2.0, 3.0)
 
 
@@ -41,6 +42,16 @@ def few_rows(rows: Data, counts: Array, fine: bool = False) -> tuple[Any, np.nda
         each = [_compressed(take(rows, part), counts[part], fine=True) for part in parts]
         rows, counts = jax.tree.map(lambda *leaves: np.concatenate(leaves), *each)
     return _compressed(rows, counts, fine)
+
+
+def traced_few_rows(rows: Any, counts: Array) -> tuple[Any, Array]:
+    """Stand-ins in a fixed room. Their weights are NaN if the units need more."""
+    if len(rows) <= TRACED_FEW:
+        return rows, counts
+    units = Units(rows, counts / counts.sum(), jnp.asarray(len(rows)), *rows.peak())
+    ordered, cells, points, _ = coarsened_to_fit(units, COARSENESS[0], TRACED_FEW)
+    few = stand_ins(ordered, cells, TRACED_FEW)
+    return few.rows, few.weights * jnp.where(points <= TRACED_FEW, counts.sum(), jnp.nan)
 
 
 def _compressed(rows: Data, counts: Array, fine: bool) -> tuple[Any, np.ndarray]:

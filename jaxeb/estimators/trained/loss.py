@@ -79,7 +79,7 @@ class ModelLoss(Pytree):
 def minimise_shared(model: Any, penalty: Any, rows: Rows, params: Any, plan: Schedule) -> Outcome:
     """For a prior that all the units share. Many normal units are first replaced by stand-ins."""
     loss = ModelLoss.of(model, penalty, rows)
-    if len(rows.weights) <= 2 * FEW or not is_normal(rows.data) or rows.risk_weights is not None:
+    if len(rows.weights) <= FEW or not is_normal(rows.data) or rows.risk_weights is not None:
         return minimise(loss, None, params, plan, None)
     few = Rows.of(*few_rows(rows.data, rows.weights, fine=True))
     return minimise_by_way_of(ModelLoss.of(model, penalty, few), loss, params, plan)

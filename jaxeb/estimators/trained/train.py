@@ -113,7 +113,8 @@ def _fit(
         flexible = not shared and size > MANY_PARAMETERS and len(used) < FEW_UNITS * size
         holdout = HELD_OUT_SHARE * flexible
     kept_back = np.zeros(len(rows.weights), bool)
-    kept_back[rng.permutation(used)[: int(np.ceil(holdout * len(used)))]] = True
+    if holdout:
+        kept_back[rng.permutation(used)[: int(np.ceil(holdout * len(used)))]] = True
     training = take(rows, used[~kept_back[used]])
     if not len(training.weights):
         raise ValueError(f"holdout={holdout} leaves none of the {len(used)} units to train on")
