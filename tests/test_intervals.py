@@ -8,6 +8,7 @@ from scipy import optimize, stats
 
 import jaxeb as eb
 from jaxeb.distributions import robust
+from jaxeb.estimators.nonparametric.few_rows import traced_few_rows
 
 
 def normal(sd, null=0.0):
@@ -150,6 +151,18 @@ def test_intervals_under_jit(x64):
     np.testing.assert_allclose(
         jax.jit(lambda d: eb.npmle(d).interval())(data), eb.npmle(data).interval(), atol=1e-5
     )
+
+
+def test_traced_stand_ins_keep_the_moments_or_are_nan(x64):
+    data, counts = normal_data(0, n=6000), np.ones(6000)
+    compress = jax.jit(traced_few_rows)
+    rows, weights = compress(data, counts)
+    assert np.count_nonzero(weights) < 2000
+    for power in range(4):
+        np.testing.assert_allclose(
+            weights @ rows.estimate**power, np.sum(data.estimate**power), rtol=1e-3
+        )
+    assert np.isnan(compress(data.replace(se=data.se * 1e-6), counts)[1]).all()
 
 
 @pytest.mark.parametrize("estimator", [eb.npmle, eb.point_normal])

@@ -51,6 +51,29 @@ def test_the_oracle_has_the_least_loss(seed, loss):
     assert abs(fit.mu) <= abs(x).max() * (1 + 1e-14)
 
 
+@pytest.mark.parametrize("name", ["weighted", "unweighted", "likelihood"])
+@pytest.mark.filterwarnings("ignore:.*cannot inform a prior")
+def test_a_single_component_is_never_worse_than_a_dense_sweep(name):
+    lams = np.append(0, np.geomspace(1e-8, 1e12, 250))[:, None]
+    for rng in map(np.random.default_rng, range(300)):
+        n = rng.integers(2, 12)
+        g, base = 10 ** rng.uniform(-4, 4, n), 10 ** rng.uniform(-2, 2, n) * (rng.random(n) < 0.9)
+        base[0] = 1.0
+        x = np.sqrt(g + base * 10 ** rng.uniform(-3, 3)) * rng.standard_t(2, n)
+        data, variance = eb.NormalData(x, var=g), g + lams * base
+        if name == "likelihood":
+            fit, pull = eb.ebml(data, base_variance=base), 1 / variance
+        else:
+            fit = eb.sure(data, base_variance=base, loss=name)
+            pull = (g / variance) ** 2 / (g if name == "weighted" else 1)
+        means = pull @ x / pull.sum(axis=1)
+        least = min(
+            objective(name, x, g, base[None], *each) for each in zip(means, lams, strict=True)
+        )
+        ours = objective(name, x, g, base[None], fit.mu, fit.components)
+        assert fit.convergence.converged and ours <= least + 1e-9 * max(abs(least), g.min())
+
+
 def test_the_oracle_can_reach_the_bound_on_mu_or_shrink_nothing():
     x, term = np.linspace(-1, 1, 9), np.linspace(-1, 1, 9) ** 2 + 0.1
     data = eb.NormalData(x, se=1)

@@ -122,12 +122,14 @@ def lowest(values: Array) -> Array:
 
 def row_of_least(scores: Array, tree: Tree) -> Tree:
     """The first row, on any device, that has the least score."""
-    index = jnp.argmin(scores)
-    scores, rows = jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], (scores, tree))
+    # XLA vectorises two minima, but not an argmin.
+    rows = jnp.arange(len(scores), dtype=float)
+    index = jnp.where(scores == scores.min(), rows, rows[-1]).min().astype(int)
+    scores, row = jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], (scores, tree))
     if not inside():
-        return rows
+        return row
     device = jnp.argmin(gathered(scores[None]))
-    return jax.tree.map(lambda leaf: gathered(leaf[None])[device], rows)
+    return jax.tree.map(lambda leaf: gathered(leaf[None])[device], row)
 
 
 def true_rows(mask: Array) -> np.ndarray:

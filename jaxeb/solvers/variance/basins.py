@@ -40,7 +40,7 @@ class _Run(NamedTuple):
 def find_basins(objective: Objective, box: Box, least_batches: Array) -> Basins:
     size, units = len(box.floor), shards.total((objective.weights > 0).sum())
     # Single units make small basins, so few units, like many components, need more starts.
-    least = 2.0 ** max(size - 3, 0) * jnp.clip((90 / units) ** 3, 1, 8 if size > 1 else 2)
+    least = 2.0 ** max(size - 3, 0) * jnp.clip((90 / units) ** 3, 1, 8)
     most = min(MAX_BATCHES, max(4, MAX_WORK // len(objective.weights)))
     guess = _rough_guess(objective)
     guess_value = value_at(objective, guess)

@@ -43,9 +43,8 @@ class Box(NamedTuple):
 
     def starts(self, batch: Array, limit: Array) -> Array:
         """Points spread evenly over the logarithms of the box, and over its faces at zero."""
-        size = len(self.floor)
-        zeros = ZERO_SHARE if size > 1 else 1 / BATCH
-        height = (jnp.asarray(_latin_hypercubes(size))[batch] - zeros) / (1 - zeros)
+        shares = jnp.asarray(_latin_hypercubes(len(self.floor)))[batch]
+        height = (shares - ZERO_SHARE) / (1 - ZERO_SHARE)
         low, high = self.floor / 3, jnp.minimum(self.ceiling, limit)
         return jnp.where(height < 0, 0.0, low * (high / low) ** height)
 
