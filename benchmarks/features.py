@@ -98,6 +98,7 @@ ESTIMATORS = {
     "point_normal": Feature(
         lambda t: eb.point_normal(normal(t), 0), False, f"{NORMAL} point_normal --center 0", "pn"
     ),
+    "point_normal, q-values": Feature(lambda t: eb.point_normal(normal(t), 0).qvalue()),
     "point_laplace": Feature(lambda t: eb.point_laplace(normal(t), 0), peer="pl"),
     "unimodal": Feature(
         lambda t: eb.unimodal(normal(t), 0), False, f"{NORMAL} unimodal --center 0", "ash"
@@ -121,6 +122,7 @@ SUMMARIES = {
     "posterior lfsr": Feature(lambda fit: fit.posterior().lfsr(), True),
     "ten draws": Feature(lambda fit: fit.posterior().sample(0, 10), True),
     "interval": Feature(lambda fit: fit.interval(), True),
+    "svalue": Feature(lambda fit: fit.svalue()),
     "to_frame": Feature(lambda fit: fit.to_frame().to_numpy()),
     "select": Feature(lambda fit: fit.select(0.1)),
     "ranks": Feature(lambda fit: fit.ranks(draws=100).to_numpy()),

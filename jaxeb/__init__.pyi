@@ -2,7 +2,7 @@
 from jaxeb import bayes as bayes
 from jaxeb import datasets as datasets
 from jaxeb import plot as plot
-from jaxeb.core.checks import JaxebWarning as JaxebWarning
+from jaxeb.core.findings import JaxebWarning as JaxebWarning
 from jaxeb.data.arcsine import arcsine as arcsine
 from jaxeb.data.arcsine import inverse_arcsine as inverse_arcsine
 from jaxeb.data.base import Data as Data
@@ -41,8 +41,8 @@ from jaxeb.estimators.trained.log_spline import log_spline as log_spline
 from jaxeb.estimators.trained.train import train as train
 from jaxeb.results.conditional_fit import ConditionalFit as ConditionalFit
 from jaxeb.results.fit import Fit as Fit
-from jaxeb.results.fit import MixtureFit as MixtureFit
 from jaxeb.results.fit import SmoothFit as SmoothFit
+from jaxeb.results.mixture_fit import MixtureFit as MixtureFit
 from jaxeb.results.normal_fit import NormalFit as NormalFit
 from jaxeb.results.panel_fit import PanelFit as PanelFit
 from jaxeb.results.rule import Rule as Rule

@@ -7,7 +7,7 @@ from reference import binomial_data, log_densities, normal_data, poisson_data
 from scipy import optimize, stats
 
 import jaxeb as eb
-from jaxeb.distributions import robust
+from jaxeb.distributions import worst_case
 from jaxeb.estimators.nonparametric.few_rows import traced_few_rows
 
 
@@ -193,10 +193,10 @@ def worst_tail(distance, noise, bias, kurtosis):
 
 @pytest.mark.parametrize("kurtosis", [1.5, 3.0, 20.0, 1e6])
 def test_the_worst_tail_is_that_of_a_linear_programme(x64, kurtosis):
-    table = np.asarray(robust.worst_scores(kurtosis))
+    table = np.asarray(worst_case.worst_scores(kurtosis))
     for row, column in (8, 40), (24, 40), (24, 60), (40, 45), (44, 70):
-        angle = robust.ANGLES[row]
-        worst = worst_tail(robust.DISTANCES[column], np.cos(angle), np.sin(angle), kurtosis)
+        angle = worst_case.ANGLES[row]
+        worst = worst_tail(worst_case.DISTANCES[column], np.cos(angle), np.sin(angle), kurtosis)
         assert table[row, column] == pytest.approx(stats.norm.isf(worst / 2), rel=2e-3)
 
 

@@ -10,7 +10,8 @@ from jaxeb.bayes.fits import UNIT_DRAWS, Averaging, BayesFit
 from jaxeb.bayes.models import dirichlet_model
 from jaxeb.bayes.sampling import Sampler, Target, sample
 from jaxeb.core.blocks import fine_bucket, pad
-from jaxeb.core.checks import as_number, as_weights, enforce, require_concrete
+from jaxeb.core.checks import as_number, as_weights, require_concrete
+from jaxeb.core.findings import enforce
 from jaxeb.core.pytree import Array, Static, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, distinct, require_data

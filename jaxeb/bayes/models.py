@@ -9,7 +9,7 @@ import numpyro
 from numpyro import distributions as dist
 from numpyro.distributions.transforms import AffineTransform
 
-from jaxeb.core.checks import namespace
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array
 from jaxeb.core.sums import weighted_sum
 from jaxeb.data.normal import NormalData

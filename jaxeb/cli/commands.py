@@ -15,7 +15,8 @@ from jaxeb.cli.progress import Progress
 from jaxeb.cli.reading import read_table
 from jaxeb.cli.tables import Table
 from jaxeb.cli.writing import check_destinations, check_table, write_figure, write_table
-from jaxeb.core.checks import Findings, RowError, as_level
+from jaxeb.core.checks import as_level
+from jaxeb.core.findings import Findings, RowError
 from jaxeb.estimators.panel.review import review_rows
 from jaxeb.estimators.review import review_missing
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from jaxeb.cli.tables import Table
-from jaxeb.core.checks import RowError
+from jaxeb.core.findings import RowError
 
 MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", ".", "-"}
 THOUSANDS_MARKS = {".": ", '", ",": ". '"}

@@ -7,7 +7,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from jaxeb.core.checks import RowError, name_rows
+from jaxeb.core.findings import RowError, name_rows
+
+HEADER_WITHIN = 100  # lines
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,10 +1,7 @@
 """Turning what users pass into float64 arrays, with errors that name the cause."""
 
-import inspect
 import operator
-import warnings
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,92 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core import shards
+from jaxeb.core.findings import enforce
 from jaxeb.core.frames import TIMES, holds
+from jaxeb.core.places import holds_everywhere, in_reach, namespace
 from jaxeb.core.precision import ENABLE_X64, require_float64
 from jaxeb.core.pytree import Array, is_traced
 
-ROWS_NAMED = 5
 MAX_ROWS = 50_000_000
-_PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
-
-
-def name_rows(rows: Array, noun: str = "row") -> str:
-    named = ", ".join(str(row) for row in rows[:ROWS_NAMED])
-    if not len(rows):
-        return f"the {noun}s of another process"
-    more = f" and {len(rows) - ROWS_NAMED:,} more" if len(rows) > ROWS_NAMED else ""
-    return f"{noun}{'s' if len(rows) > 1 else ''} {named}{more}"
-
-
-class Findings(Exception):
-    """Statements, each with the rows that it concerns (counted from 0) or with None."""
-
-    def __init__(self, findings: Mapping[str, Array | None] | str) -> None:
-        super().__init__(findings)
-        self.findings = {findings: None} if isinstance(findings, str) else findings
-
-    def describe(self, name: Callable[[Array], str] = name_rows) -> str:
-        return "; ".join(
-            text if rows is None else f"{text}: see {name(rows)}"
-            for text, rows in self.findings.items()
-        )
-
-    def __str__(self) -> str:
-        return self.describe()
-
-
-class JaxebWarning(Findings, UserWarning):
-    """The result is returned, but something about it needs the user's attention."""
-
-
-class RowError(Findings, ValueError):
-    """Some rows break a rule."""
-
-
-def enforce(rules: Mapping[str, Array], unless: Callable[[], Array] | None = None) -> None:
-    """Raise for every rule that is False in some row, other than the rows that `unless` excuses.
-
-    Traced rules cannot be read, and pass.
-    """
-    broken = {
-        rule: kept
-        for rule, kept in rules.items()
-        if not isinstance(kept, jax.core.Tracer) and not holds_everywhere(kept)
-    }
-    if broken and unless is not None:
-        excused = unless()
-        enforce({rule: kept | excused for rule, kept in broken.items()})
-    elif broken:
-        raise RowError(
-            {
-                rule: shards.true_rows(namespace(kept).logical_not(kept))
-                for rule, kept in broken.items()
-            }
-        )
-
-
-def holds_everywhere(mask: Array) -> bool:
-    """Only the answer leaves a device. On one CPU, NumPy reads in place and compiles nothing."""
-    return bool((np.asarray(mask) if in_reach(mask) else mask).all())
-
-
-def holds_anywhere(mask: Array) -> bool:
-    return bool((np.asarray(mask) if in_reach(mask) else mask).any())
-
-
-def in_reach(array: Array) -> bool:
-    """Whether NumPy can read it where it lies."""
-    if not isinstance(array, jax.Array):
-        return True
-    return [device.platform for device in array.devices()] == ["cpu"]
-
-
-def warn(message: str, rows: Array = None) -> None:
-    """Warn at the user's line, however deep in the package the cause was found."""
-    level, frame = 1, inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(JaxebWarning({message: rows}), stacklevel=level)
 
 
 def require_concrete(user: str, *inputs: Any) -> None:
@@ -221,11 +139,6 @@ def shared_labels(indexes: Mapping[str, Any]) -> Any:
             rule = f"{name} and {first_name} must have the same index, in the same order"
             enforce({rule: np.asarray(index, dtype=object) == np.asarray(first, dtype=object)})
     return present[0][1] if present else None
-
-
-def namespace(*arrays: Any) -> Any:
-    """NumPy for host arrays, where a JAX operation would compile once for each new shape."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
 def _require_few_enough(name: str, values: Any) -> None:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import as_floats, enforce, row_labels, shared_labels
+from jaxeb.core.checks import as_floats, row_labels, shared_labels
+from jaxeb.core.findings import enforce
 from jaxeb.core.frames import TEXTS, TIMES, Names, holds
 from jaxeb.core.pytree import Array
 

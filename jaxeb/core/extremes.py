@@ -4,7 +4,7 @@ JAX differentiates `maximum` by testing which input equals the result. XLA may c
 twice, once with a fused multiply-add, and then neither does.
 """
 
-from jaxeb.core.checks import namespace
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array
 
 

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import as_floats, enforce, namespace
+from jaxeb.core.checks import as_floats
+from jaxeb.core.findings import enforce
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array
 from jaxeb.data.binomial import BinomialData
 

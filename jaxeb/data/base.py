@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.checks import as_columns, enforce, row_labels, shared_labels
+from jaxeb.core.checks import as_columns, row_labels, shared_labels
 from jaxeb.core.derivatives import held, without_derivatives
+from jaxeb.core.findings import enforce
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, length
 from jaxeb.data.peak import find_peak

@@ -4,7 +4,7 @@ from typing import Self
 
 import jax.numpy as jnp
 
-from jaxeb.core.checks import holds_everywhere
+from jaxeb.core.places import holds_everywhere
 from jaxeb.core.pytree import Array
 from jaxeb.data.base import Data
 from jaxeb.data.counts import is_count, log_poisson_peak, log_poisson_ratio

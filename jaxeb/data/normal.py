@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core import shards
-from jaxeb.core.checks import enforce, namespace
 from jaxeb.core.derivatives import held
+from jaxeb.core.findings import enforce
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array
 from jaxeb.data.base import Data, require_data
 

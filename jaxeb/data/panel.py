@@ -8,9 +8,11 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.checks import as_columns, as_floats, enforce, namespace, row_labels, shared_labels
+from jaxeb.core.checks import as_columns, as_floats, row_labels, shared_labels
 from jaxeb.core.covariates import as_covariates
+from jaxeb.core.findings import enforce
 from jaxeb.core.frames import Names, column_names
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.checks import namespace
 from jaxeb.core.frames import as_labels, column_names, columns_of
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, is_traced
 
 PILOT_ROUNDS = 4

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.checks import as_floats, namespace
+from jaxeb.core.checks import as_floats
 from jaxeb.core.fast_exp import HIGHEST_LOG
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data
 from jaxeb.solvers.units import LOWEST_LOG

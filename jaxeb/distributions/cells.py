@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import bucket, map_rows, pad
-from jaxeb.core.checks import enforce
+from jaxeb.core.findings import enforce
 from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, take
 from jaxeb.core.transforms import on_host

@@ -7,16 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import bucket, pad
-from jaxeb.core.checks import (
-    as_columns,
-    as_count,
-    as_floats,
-    as_weights,
-    enforce,
-    namespace,
-    valid_weights,
-)
+from jaxeb.core.checks import as_columns, as_count, as_floats, as_weights, valid_weights
 from jaxeb.core.derivatives import held
+from jaxeb.core.findings import enforce
+from jaxeb.core.places import namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced, take
 from jaxeb.core.transforms import on_host

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import erfc, ndtri
 
-from jaxeb.core.checks import as_columns, as_count, as_floats, enforce, namespace
+from jaxeb.core.checks import as_columns, as_count, as_floats
+from jaxeb.core.findings import enforce
+from jaxeb.core.places import namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.reciprocal import log, reciprocal

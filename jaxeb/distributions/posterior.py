@@ -9,8 +9,10 @@ import numpy as np
 
 from jaxeb.core import shards
 from jaxeb.core.blocks import head, map_rows, pad, padded_size
-from jaxeb.core.checks import as_count, as_floats, holds_anywhere, namespace, warn
+from jaxeb.core.checks import as_count, as_floats
+from jaxeb.core.findings import warn
 from jaxeb.core.kernels import kernel
+from jaxeb.core.places import holds_anywhere, namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.data.base import Data, require_data

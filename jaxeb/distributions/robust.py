@@ -4,13 +4,12 @@ This is the construction of Armstrong, Kolesár and Plagborg-Møller (2022). The
 plus a bias, of which only the variance and the kurtosis across units are known.
 """
 
-import functools
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erfc, log_ndtr, ndtr, ndtri
+from jax.scipy.special import log_ndtr
 
 from jaxeb.core import shards
 from jaxeb.core.blocks import bucket, pad, padded_size
@@ -21,40 +20,10 @@ from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.normal import NormalData
 from jaxeb.distributions.base import Distribution, safe_sqrt
 from jaxeb.distributions.normal import Normal
+from jaxeb.distributions.worst_case import ANGLES, Symmetric, known_scores, worst_scores
 
-# The table's columns are distances in sds of the error. Its rows are angles, whose sine and cosine
-# are the sds of the bias and of the noise.
-DISTANCES = np.append(np.linspace(0, 4, 81)[:-1], np.geomspace(4, 4000, 112))
-ANGLES = np.linspace(0, np.pi / 2, 49)
-TRIALS = np.linspace(-4, 6, 41)  # of the worst bias, in sds of the noise beyond the distance
 RUNG = 1.2
 BANDS, CLEAR = 4, 2.5  # and by how many standard errors one must stand out
-
-
-class Symmetric(Distribution):
-    """`scores` are the normal scores of the cdf at `DISTANCES` above the mean."""
-
-    mean: Array
-    sd: Array
-    scores: Array
-
-    def cdf(self, value: Array) -> Array:
-        distance = (value - self.mean) / self.sd
-        return ndtr(jnp.sign(distance) * jnp.interp(abs(distance), DISTANCES, self.scores))
-
-    def quantile(self, level: Array) -> Array:
-        score = ndtri(level)
-        distance = jnp.interp(abs(score), self.scores, DISTANCES, right=jnp.inf)
-        return self.mean + jnp.sign(score) * self.sd * distance
-
-    def lfsr(self) -> Array:
-        return ndtr(-jnp.interp(abs(self.mean) / self.sd, DISTANCES, self.scores))
-
-    def sample(self, key: Array, draws: int) -> Array:
-        return self.quantile(jax.random.uniform(key, (draws,), minval=1e-12, maxval=1 - 1e-12))
-
-    def is_nan(self) -> Array:
-        return jnp.isnan(self.mean + self.sd)
 
 
 class Robust(Distribution):
@@ -83,7 +52,7 @@ class Robust(Distribution):
             size = padded_size(len(data), rows)
             rows = jax.tree.map(lambda a: pad(a, size, np.nan) if np.ndim(a) else a, rows)
             *moments, kurtosis = _moments(*rows)
-        table = worst_scores(kurtosis) if is_traced(kurtosis) else _known_scores(float(kurtosis))
+        table = worst_scores(kurtosis) if is_traced(kurtosis) else known_scores(float(kurtosis))
         return Robust(prior, 0.0, *moments, table)  # type: ignore[call-arg]
 
     def split(self) -> tuple[Self, Self]:
@@ -152,11 +121,6 @@ def _shard_moments(*rows: Any) -> Any:
     return None, _moments(*rows)
 
 
-@functools.cache
-def _known_scores(kurtosis: float) -> np.ndarray:
-    return np.asarray(worst_scores(kurtosis))
-
-
 def fourth_moment_ratio(
     residuals: Array, noise: Array, spread: Array, weights: Array, counts: Array
 ) -> Array:
@@ -170,28 +134,6 @@ def fourth_moment_ratio(
         )
     )
     return larger(fourth, squares + 32 * doubt / noisy) / squares
-
-
-@kernel()
-def worst_scores(kurtosis: Array) -> Array:
-    """For each angle and distance, the normal score of half the greatest chance of a larger error.
-
-    The worst bias takes two sizes. Given the larger, the kurtosis says how near 0 the other can be.
-    """
-    distance, variance = DISTANCES[:, None], np.sin(ANGLES)[:, None, None] ** 2 + 1e-30
-    noise = np.cos(ANGLES)[:, None, None] + 1e-6
-    corner = jnp.broadcast_to(kurtosis * variance, (len(ANGLES), len(DISTANCES), 1))
-    large = jnp.concatenate([np.maximum(distance + noise * TRIALS, 0) ** 2, corner, 0 * corner], -1)
-    large = larger(large, variance * (1 + 1e-12))
-    small = larger(variance - (kurtosis - 1) * variance**2 / (large - variance), 0.0)
-    chance = (variance - small) / (large - small)
-
-    def beyond(square: Array) -> Array:
-        bias = safe_sqrt(square)
-        return sum(erfc((distance + sign * bias) / (noise * 2**0.5)) for sign in (1, -1)) / 2
-
-    worst = ((1 - chance) * beyond(small) + chance * beyond(large)).max(axis=-1)
-    return jax.lax.cummax(-ndtri(clipped(worst / 2, 1e-300, 0.5)), axis=1)
 
 
 def _band(cuts: Array, noise: Array) -> Array:

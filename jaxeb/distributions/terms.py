@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import as_floats, enforce, namespace, row_labels, shared_labels
+from jaxeb.core.checks import as_floats, row_labels, shared_labels
 from jaxeb.core.covariates import as_covariates, column_label
+from jaxeb.core.findings import enforce
 from jaxeb.core.frames import Names, column_names
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, Pytree
 from jaxeb.core.sums import weighted_sum
 from jaxeb.data.base import Data

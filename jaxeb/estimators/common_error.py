@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import enforce, namespace
+from jaxeb.core.findings import enforce
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array
 from jaxeb.core.transforms import on_host
 from jaxeb.data.normal import NormalData, require_normal

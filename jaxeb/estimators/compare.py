@@ -7,14 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxeb.core.checks import (
-    JaxebWarning,
-    as_count,
-    require_concrete,
-    row_labels,
-    shared_labels,
-    warn,
-)
+from jaxeb.core.checks import as_count, require_concrete, row_labels, shared_labels
+from jaxeb.core.findings import JaxebWarning, warn
 from jaxeb.core.pytree import Array, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, require_data

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import head, map_rows, pad, padded_size
-from jaxeb.core.checks import namespace
 from jaxeb.core.derivatives import HOLD_FIXED, without_derivatives
 from jaxeb.core.kernels import kernel
+from jaxeb.core.places import namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host, one_at_a_time

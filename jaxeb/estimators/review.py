@@ -4,7 +4,8 @@ import jax
 import numpy as np
 
 from jaxeb.core import shards
-from jaxeb.core.checks import in_reach, warn
+from jaxeb.core.findings import warn
+from jaxeb.core.places import in_reach
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.base import Data
 

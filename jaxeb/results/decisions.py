@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxeb.core.checks import as_count, as_level, namespace
+from jaxeb.core.checks import as_count, as_level
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array
 from jaxeb.core.shards import sharded_leaf
 from jaxeb.core.transforms import on_host

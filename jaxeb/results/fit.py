@@ -7,15 +7,10 @@ import jax
 import numpy as np
 
 from jaxeb.core import shards
-from jaxeb.core.checks import (
-    as_level,
-    as_number,
-    is_weighted,
-    namespace,
-    require_concrete,
-    warn,
-)
-from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.core.checks import as_level, as_number, is_weighted, require_concrete
+from jaxeb.core.findings import warn
+from jaxeb.core.places import namespace
+from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data, require_data
 from jaxeb.data.normal import is_normal, require_normal
@@ -236,21 +231,3 @@ class SmoothFit(Fit):
 
     def _lines(self) -> dict[str, str]:
         return {"bandwidth": f"{float(self.bandwidth):.4g}"} | super()._lines()
-
-
-class MixtureFit(Pytree):
-    """Mixing weights for the columns of a likelihood matrix."""
-
-    weights: Array
-    log_likelihood: Array
-    convergence: Convergence
-
-    def __repr__(self) -> str:
-        if is_traced(self) or np.ndim(self.log_likelihood):
-            return f"MixtureFit(weights of shape {self.weights.shape}, traced or batched)"
-        used = np.count_nonzero(np.asarray(self.weights))
-        return (
-            f"Mixture of {used:,} out of {len(self.weights):,} columns\n"
-            f"  log-likelihood  {float(self.log_likelihood):,.4f}\n"
-            f"  solver          {self.convergence}"
-        )

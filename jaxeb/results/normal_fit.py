@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import namespace
 from jaxeb.core.covariates import require_same_columns
 from jaxeb.core.frames import Names, column_names
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.sums import weighted_sum
 from jaxeb.data.base import Data

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import as_columns, as_floats, as_level, enforce, namespace, row_labels, warn
+from jaxeb.core.checks import as_columns, as_floats, as_level, row_labels
 from jaxeb.core.covariates import as_covariates, require_same_columns
 from jaxeb.core.derivatives import without_derivatives
+from jaxeb.core.findings import enforce, warn
 from jaxeb.core.frames import column_names
+from jaxeb.core.places import namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host

@@ -5,8 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxeb.core.checks import namespace, warn
+from jaxeb.core.findings import warn
 from jaxeb.core.kernels import kernel
+from jaxeb.core.places import namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.core.transforms import on_host

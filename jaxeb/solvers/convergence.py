@@ -4,7 +4,8 @@ import enum
 
 import numpy as np
 
-from jaxeb.core.checks import namespace, warn
+from jaxeb.core.findings import warn
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, Pytree, is_traced
 
 

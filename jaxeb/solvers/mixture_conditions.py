@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxeb.core.blocks import add_up_blocks, first_true, map_blocks
-from jaxeb.core.checks import namespace
 from jaxeb.core.derivatives import held
 from jaxeb.core.fast_exp import capped_exp
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array
 from jaxeb.core.transforms import Room, on_host
 from jaxeb.solvers.convergence import gap_tolerance

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,33 +12,15 @@ from jax import lax
 from jaxeb.core.pytree import Array, select
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
 from jaxeb.solvers.curvature import (
-    MAX_PARAMETERS,
     corrected,
-    count_parameters,
     evaluate,
-    predicted_gain,
 )
+from jaxeb.solvers.stopping import HeldOut, Loss, Stationary
 
 ROUND = 20  # steps between looks at the whole loss
 BAD_ROUNDS = 3  # without a new best, after which the steps are halved
 SMALLEST_RATE = 2.0**-20
 MINIBATCH_TOLERANCE = 0.05  # nats: a third of a standard error
-
-
-class Loss(Protocol):
-    """A pytree of `size` rows, with a `weight` in all."""
-
-    @property
-    def size(self) -> Array: ...
-
-    @property
-    def weight(self) -> Array: ...
-
-    def __call__(self, params: Any) -> Array:
-        """The loss in nats."""
-
-    def of_batch(self, params: Any, rows: Array, batches: Array) -> Array:
-        """Its estimate from one of several `batches` of `rows`. A row of -1 is padding."""
 
 
 class Schedule(NamedTuple):
@@ -66,7 +48,7 @@ def minimise(loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng
     tolerance = max(
         gap_tolerance(np.asarray(loss.weight)), MINIBATCH_TOLERANCE * bool(plan.batch_size)
     )
-    stop = _Stationary(loss, tolerance) if held_out is None else _HeldOut(held_out, plan.patience)
+    stop = Stationary(loss, tolerance) if held_out is None else HeldOut(held_out, plan.patience)
     lowest, safe, bad_rounds = float(evaluate(loss, params)), (params, state), 0
     stop.status_after(params, lowest, steps)
     history, status = [(0, lowest, stop.latest)], None
@@ -118,54 +100,6 @@ def minimise_by_way_of(likeness: Loss, loss: Loss, params: Any, plan: Schedule) 
     # The history is the likeness's, moved to end at the real loss.
     losses = first.history["loss"]
     return Outcome(params, convergence, first.history | {"loss": losses - losses.min() + value})
-
-
-class _Stationary:
-    """Keeps the lowest point, and checks its curvature once the loss has stopped falling."""
-
-    escape: Any = None  # a way out of a saddle
-
-    def __init__(self, loss: Loss, tolerance: float) -> None:
-        self.loss, self.tolerance, self.next_check, self.checked = loss, tolerance, 0.0, False
-        self.params, self.lowest, self.gap, self.latest = None, np.inf, np.nan, np.nan
-
-    def status_after(self, params: Any, value: float, steps: int) -> Status | None:
-        fall = self.lowest - value
-        if fall > 0:
-            self.params, self.lowest, self.checked = params, value, False
-        if fall > self.tolerance or steps < self.next_check:
-            return None
-        # A check costs a gradient for each parameter.
-        self.next_check = steps + count_parameters(params)
-        return self.last_status()
-
-    def last_status(self) -> Status | None:
-        if count_parameters(self.params) > MAX_PARAMETERS:
-            return Status.UNCHECKED
-        if not self.checked:
-            (self.gap, self.escape), self.checked = predicted_gain(self.loss, self.params), True
-        return Status.MINIMUM if self.gap <= self.tolerance else None
-
-
-class _HeldOut:
-    """Keeps the point that is best for the held-out rows."""
-
-    escape: Any = None
-
-    def __init__(self, loss: Loss, patience: int) -> None:
-        self.loss, self.patience, self.waited = loss, patience, 0
-        self.params, self.lowest, self.gap, self.latest = None, np.inf, np.nan, np.nan
-
-    def status_after(self, params: Any, value: float, steps: int) -> Status | None:
-        self.latest = float(evaluate(self.loss, params))
-        gained = self.latest < self.lowest - gap_tolerance(np.asarray(self.loss.weight))
-        self.waited = 0 if gained else self.waited + 1
-        if self.latest < self.lowest or self.params is None:
-            self.params, self.lowest = params, self.latest
-        return Status.STOPPED_EARLY if self.waited > self.patience else None
-
-    def last_status(self) -> None:
-        return None
 
 
 def _rounds(size: int, batch_size: int | None, rng: np.random.Generator) -> Iterator[Any]:

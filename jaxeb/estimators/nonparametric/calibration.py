@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxeb.core import shards
 from jaxeb.core.blocks import bucket, pad
-from jaxeb.core.checks import namespace, require_concrete
+from jaxeb.core.checks import require_concrete
 from jaxeb.core.derivatives import without_derivatives
 from jaxeb.core.kernels import kernel
+from jaxeb.core.places import namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Static, is_traced, take
 from jaxeb.core.transforms import on_host

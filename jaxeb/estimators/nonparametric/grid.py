@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxeb.core import shards
 from jaxeb.core.blocks import bucket, pad
-from jaxeb.core.checks import as_count, as_floats, enforce
+from jaxeb.core.checks import as_count, as_floats
 from jaxeb.core.extremes import clipped
+from jaxeb.core.findings import enforce
 from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array

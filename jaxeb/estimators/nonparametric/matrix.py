@@ -10,13 +10,14 @@ import numpy as np
 from jax import lax
 
 from jaxeb.core.blocks import FEWEST_TO_SOLVE, block, block_rows, bucket, pad
-from jaxeb.core.checks import as_floats, as_weights, enforce, row_labels
+from jaxeb.core.checks import as_floats, as_weights, row_labels
 from jaxeb.core.derivatives import held, with_derivatives
+from jaxeb.core.findings import enforce
 from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, Static, is_traced
 from jaxeb.core.transforms import Room
-from jaxeb.results.fit import MixtureFit
+from jaxeb.results.mixture_fit import MixtureFit
 from jaxeb.solvers.matrix import Stored
 from jaxeb.solvers.mixture import Options, Problem, maximise
 from jaxeb.solvers.mixture_conditions import OnColumns, OnLogColumns, room_for, support

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import namespace
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, is_traced, take
 from jaxeb.core.transforms import on_host
 from jaxeb.data.normal import is_normal

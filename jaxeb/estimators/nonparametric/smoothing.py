@@ -10,7 +10,7 @@ from jaxeb.distributions.cells import Cells, log_likelihoods, peaks
 from jaxeb.estimators.nonparametric.bandwidth import Peaks, Smoothed, widest
 from jaxeb.estimators.nonparametric.matrix import solve_mixture
 from jaxeb.estimators.nonparametric.solve import best_prior
-from jaxeb.results.fit import MixtureFit
+from jaxeb.results.mixture_fit import MixtureFit
 
 
 def widened(data: NormalData, variance: Array) -> NormalData:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import head, map_rows
-from jaxeb.core.checks import enforce
+from jaxeb.core.findings import enforce
 from jaxeb.core.kernels import kernel
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.base import Data

@@ -4,15 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import (
-    as_columns,
-    as_floats,
-    as_number,
-    enforce,
-    namespace,
-    row_labels,
-    shared_labels,
-)
+from jaxeb.core.checks import as_columns, as_floats, as_number, row_labels, shared_labels
+from jaxeb.core.findings import enforce
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.base import Data
 from jaxeb.distributions.terms import Terms

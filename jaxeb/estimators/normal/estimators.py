@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.blocks import head
-from jaxeb.core.checks import as_number, is_weighted, warn
+from jaxeb.core.checks import as_number, is_weighted
 from jaxeb.core.covariates import column_label
 from jaxeb.core.derivatives import held, with_derivatives, without_derivatives
+from jaxeb.core.findings import warn
 from jaxeb.core.frames import column_names
 from jaxeb.core.pytree import Array, Static, is_traced
 from jaxeb.data.normal import NormalData, require_normal

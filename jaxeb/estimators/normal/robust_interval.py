@@ -11,8 +11,9 @@ from jaxeb.core.transforms import on_host
 from jaxeb.data.normal import NormalData, require_normal
 from jaxeb.distributions.normal import Normal
 from jaxeb.distributions.posterior import Posterior
-from jaxeb.distributions.robust import Robust, fourth_moment_ratio, worst_scores
+from jaxeb.distributions.robust import Robust, fourth_moment_ratio
 from jaxeb.distributions.terms import Terms
+from jaxeb.distributions.worst_case import worst_scores
 from jaxeb.estimators.review import review_units
 
 

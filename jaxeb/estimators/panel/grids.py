@@ -7,8 +7,10 @@ import numpy as np
 from jax.scipy import special as jax_special
 
 from jaxeb.core.blocks import bucket
-from jaxeb.core.checks import as_count, as_floats, enforce, namespace, warn
+from jaxeb.core.checks import as_count, as_floats
 from jaxeb.core.extremes import clipped, larger, smaller
+from jaxeb.core.findings import enforce, warn
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import on_host
 from jaxeb.data.panel import PanelData

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxeb.core.checks import namespace
 from jaxeb.core.derivatives import held, with_derivatives
 from jaxeb.core.frames import Names
+from jaxeb.core.places import namespace
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import choose, loop, on_host, one_at_a_time

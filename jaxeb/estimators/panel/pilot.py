@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jaxeb.core.checks import namespace
 from jaxeb.core.covariates import column_label
 from jaxeb.core.extremes import larger
 from jaxeb.core.frames import Names
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.data.panel import PanelData
 from jaxeb.data.panel_rows import PILOT_ROUNDS, median_where

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxeb.core.checks import namespace
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, Pytree, Static
 from jaxeb.data.panel import PanelData
 from jaxeb.estimators.panel import grids

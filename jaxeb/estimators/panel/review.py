@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.checks import warn
+from jaxeb.core.findings import warn
 from jaxeb.core.pytree import Array
 from jaxeb.data.panel import PanelData
 from jaxeb.estimators.review import FEW_UNITS

@@ -1,6 +1,6 @@
 """The covariance of a panel's coefficients, allowing for the overfitting of the prior."""
 
-from jaxeb.core.checks import namespace
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array
 from jaxeb.solvers.panel.coefficients import Point
 from jaxeb.solvers.panel.likelihood import Profile

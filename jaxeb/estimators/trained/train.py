@@ -7,15 +7,9 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxeb.core.checks import (
-    as_count,
-    as_number,
-    as_weights,
-    enforce,
-    is_weighted,
-    require_concrete,
-)
+from jaxeb.core.checks import as_count, as_number, as_weights, is_weighted, require_concrete
 from jaxeb.core.covariates import as_features
+from jaxeb.core.findings import enforce
 from jaxeb.core.frames import column_names
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, take

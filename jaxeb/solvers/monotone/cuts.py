@@ -10,8 +10,8 @@ from jax import lax
 from jax.scipy.special import ndtr, ndtri
 
 from jaxeb.core.blocks import bucket, first_true, pad
-from jaxeb.core.checks import namespace
 from jaxeb.core.kernels import kernel
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.transforms import loop, on_host
 from jaxeb.solvers.convergence import gap_tolerance

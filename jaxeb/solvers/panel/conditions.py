@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import add_up_blocks, bucket, pad
-from jaxeb.core.checks import namespace
 from jaxeb.core.derivatives import held
 from jaxeb.core.kernels import kernel
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, Static, take
 from jaxeb.core.transforms import Room, choose, loop, on_host
 from jaxeb.solvers.mixture_conditions import TRACED_SUPPORT, OnGrid, support

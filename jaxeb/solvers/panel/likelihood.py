@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.blocks import block, block_rows, bucket, pad
-from jaxeb.core.checks import namespace
 from jaxeb.core.kernels import kernel
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, length, take
 from jaxeb.core.transforms import choose, loop, on_host
 from jaxeb.solvers.convergence import gap_tolerance

@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 
 from jaxeb.core.blocks import block, block_rows, first_true
-from jaxeb.core.checks import namespace
 from jaxeb.core.fast_exp import capped_exp
 from jaxeb.core.kernels import kernel
+from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, length
 from jaxeb.core.transforms import loop, on_host
 from jaxeb.solvers.fixed_grid import SAFETY_MASS
