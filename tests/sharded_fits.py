@@ -76,11 +76,21 @@ if not cluster:
     np.testing.assert_array_equal(
         running_rates(data.se, data.missing()), running_rates(whole.se, np.isnan(expected["x"]))
     )
+    assert fits["sure"].sure() == pytest.approx(expected["sure risk"])
     assert_same(fits["sure"].interval()[1], expected["sure upper"], 1e-7)
 else:
     assert_same(fits["npmle"].interval()[1], expected["npmle upper"], 0.02)
-    with pytest.raises(TypeError, match="all the units in one process"):
-        fits["npmle"].to_frame()
+    assert_same(fits["ebml"].interval()[1], expected["ebml upper"], 1e-7)
+    fit, others = fits["npmle"], (eb.james_stein, eb.kernel_rule, eb.unimodal, eb.robust_interval)
+    for call in fit.to_frame, fit.ranks, fit.select, fit.sure, lambda: fit.save("never written"):
+        with pytest.raises(TypeError, match="all the units in one process"):
+            call()
+    for estimator in others:
+        with pytest.raises(TypeError, match="all the units in one process"):
+            estimator(eb.NormalData(data.se, se=1.0))
+student = eb.StudentData(data.estimate, se=2.0, df=5.0)
+for column, values in (student.estimate, expected["x"]), (student.se, np.full(len(data), 2.0)):
+    assert_same(column, values, 0)
 assert 0 < max(crossing) < len(data) / jax.device_count()
 
 with pytest.raises(ValueError, match=r"positive: see (row 7995|the rows of another process)"):

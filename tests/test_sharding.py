@@ -28,7 +28,8 @@ def one_device(tmp_path_factory):
     found = {"x": x, "se": se, "terms": terms, "npmle sd": fits["npmle"].posterior().sd}
     for name, fit in fits.items():
         found |= {name: fit.estimate, f"{name} log_likelihood": fit.log_likelihood}
-    found |= {f"{name} upper": fits[name].interval()[1] for name in ("npmle", "sure")}
+    found |= {f"{name} upper": fits[name].interval()[1] for name in fits}
+    found["sure risk"] = fits["sure"].sure()
     np.savez(path := tmp_path_factory.mktemp("sharding") / "expected.npz", **found)
     return path
 

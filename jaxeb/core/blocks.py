@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array, Tree, is_traced, length
-from jaxeb.core.shards import is_sharded
+from jaxeb.core.shards import collected
 
 LARGEST_STEP = 2**20
 # Fewer rows would save less time than another compilation costs.
@@ -45,7 +45,6 @@ def pad(tree: Tree, size: int, value: float | None = None) -> Tree:
     """
 
     def pad_leaf(leaf: Array) -> Array:
-        leaf = np.asarray(leaf) if is_sharded(leaf) else leaf
         if len(leaf) == size:
             return leaf
         xp = namespace(leaf)
@@ -54,7 +53,7 @@ def pad(tree: Tree, size: int, value: float | None = None) -> Tree:
             [leaf, xp.full(shape, leaf[-1] if value is None else value, leaf.dtype)]
         )
 
-    return jax.tree.map(pad_leaf, tree)
+    return jax.tree.map(pad_leaf, collected(tree))
 
 
 def stack_columns(columns: Sequence[Array], size: int) -> Array:

@@ -99,7 +99,8 @@ def as_columns(columns: Mapping[str, Any]) -> dict[str, Array]:
         raise ValueError(f"no observations: {next(iter(lengths))} is empty")
     if (model := shards.sharded_leaf(arrays)) is not None and not is_traced(arrays):
         spread = {n: a if a.ndim else np.broadcast_to(a, size) for n, a in arrays.items()}
-        return shards.placed_like(spread, model)
+        # One at a time, because JAX would sort the names, and callers rely on their order.
+        return {name: shards.placed_like(array, model) for name, array in spread.items()}
     on_device = next((a for a in arrays.values() if not is_traced(a) and not in_reach(a)), None)
     return {
         name: array if array.ndim else namespace(array, on_device).full(size, array)

@@ -46,6 +46,22 @@ def spans_processes(tree: Any) -> bool:
     return (leaf := sharded_leaf(tree)) is not None and not leaf.is_fully_addressable
 
 
+def require_one_process(tree: Any) -> None:
+    if spans_processes(tree):
+        raise TypeError(
+            "this needs all the units in one process. Across processes there are npmle, sure, "
+            "ebml and ebmm, and their posterior, calibrated and interval"
+        )
+
+
+def collected(tree: Tree) -> Tree:
+    """With the sharded arrays brought to the host, for what runs on one device."""
+    if sharded_leaf(tree) is None:
+        return tree
+    require_one_process(tree)
+    return jax.tree.map(lambda leaf: np.asarray(leaf) if is_sharded(leaf) else leaf, tree)
+
+
 def placed_like(tree: Tree, model: Array) -> Tree:
     """Arrays of units, each split as `model` is. Single numbers pass through."""
 

@@ -18,11 +18,7 @@ def on_host(tree: Tree) -> Tree:
     """Concrete values as NumPy, on which arithmetic needs no dispatch and no compiling."""
     if is_traced(tree):
         return tree
-    if shards.spans_processes(tree):
-        raise TypeError(
-            "this needs all the units in one process. Across processes there are npmle, sure, "
-            "ebml and ebmm, and their posterior, calibrated and interval"
-        )
+    shards.require_one_process(tree)
     return jax.tree.map(np.asarray, tree)
 
 

@@ -10,6 +10,7 @@ from jaxeb.core.checks import as_number
 from jaxeb.core.kernels import kernel
 from jaxeb.core.precision import in_float64
 from jaxeb.core.pytree import Array, is_traced
+from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
 from jaxeb.data.normal import NormalData, require_normal
 from jaxeb.estimators.review import review_missing
@@ -45,7 +46,7 @@ def james_stein(data: NormalData, center: Any = None, positive_part: bool = True
     require_normal(data, "james_stein")
     center = None if center is None else as_number("center", center)
     missing, needed = data.missing(), 4 if center is None else 3
-    count = len(data) if is_traced(missing) else np.count_nonzero(~np.asarray(missing))
+    count = len(data) if is_traced(missing) else np.count_nonzero(~on_host(missing))
     if count < needed:
         toward = "the mean" if center is None else "a given center"
         raise ValueError(f"james_stein needs {needed} units to shrink toward {toward}; got {count}")

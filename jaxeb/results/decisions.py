@@ -7,8 +7,7 @@ import numpy as np
 from jaxeb.core.checks import as_count, as_level
 from jaxeb.core.places import namespace
 from jaxeb.core.pytree import Array
-from jaxeb.core.shards import sharded_leaf
-from jaxeb.core.transforms import on_host
+from jaxeb.core.shards import collected
 from jaxeb.distributions.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -22,8 +21,7 @@ def running_rates(local: Array, missing: Array) -> Array:
 
     A `missing` unit keeps its own, and counts in no other's.
     """
-    if sharded_leaf((local, missing)) is not None:
-        local, missing = on_host((local, missing))
+    local, missing = collected((local, missing))
     xp = namespace(local, missing)
     ordered = xp.where(missing, np.nan, local)
     ordered = ordered[order := xp.argsort(ordered)]

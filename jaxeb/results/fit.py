@@ -55,7 +55,7 @@ class Fit(Result):
         """
         require_normal(self.data, "Stein's risk estimate")
         own = self.procedure.weighs_by_precision()
-        return stein_risk(self, own if loss is None else is_weighted(loss))
+        return stein_risk(shards.collected(self), own if loss is None else is_weighted(loss))
 
     def calibrated(self, new_data: Data | None = None, **terms: Any) -> Posterior:
         """Each unit's uncertainty, allowing for the prior's being estimated and perhaps wrong.
@@ -102,6 +102,7 @@ class Fit(Result):
         Rank 1 is the largest effect. The figures come from `draws` of `calibrated`.
         """
         require_concrete("ranks", self)
+        shards.require_one_process(self)
         return rank_table(
             rank_draws(self._effects(self.calibrated()), key, draws), level, top, self.data.labels
         )

@@ -85,7 +85,8 @@ class NormalFit(Fit):
         rows, xp = (1.0, *known.mean), namespace(self.covariance)
         covariance = xp.nan_to_num(self.covariance[: len(rows), : len(rows)])
         doubt = weighted_sum(rows, [weighted_sum(line, rows) for line in covariance])
-        return self.calibration().replace(prior=posterior.prior, mean_doubt=xp.maximum(doubt, 0.0))
+        doubt = namespace(doubt).maximum(doubt, 0.0)
+        return self.calibration().replace(prior=posterior.prior, mean_doubt=doubt)
 
     def _new_terms(
         self,

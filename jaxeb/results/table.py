@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxeb.core import shards
 from jaxeb.core.pytree import Array, Pytree, is_traced
 from jaxeb.core.transforms import on_host
 from jaxeb.data.base import Data
@@ -48,6 +49,7 @@ class Result(Pytree):
         """Write the fit and its data to a file for `eb.load`, with any plain `notes` of yours."""
         if is_traced(self) or np.ndim(self.estimate) != 1:
             raise TypeError("save() needs one concrete fit: call it outside jit and vmap")
+        shards.require_one_process(self)
         save(self if notes is None else self.replace(_notes=dict(notes)), path)
 
     @property
