@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from reference import FAMILIES, assert_certified, normal_data
+from scipy import stats
 
 import jaxeb as eb
+from jaxeb.solvers import kiefer_wolfowitz
 
 
 @pytest.mark.parametrize("make", FAMILIES)
@@ -34,6 +36,18 @@ def test_outliers_among_many_units_keep_their_atoms():
     fit = eb.npmle(eb.NormalData(np.r_[-1e6, 300, data.estimate], se=np.r_[1, 0.01, data.se]))
     assert_certified(fit, np.r_[-1e6, 300, np.linspace(-8, 8, 1000)])
     np.testing.assert_allclose(fit.estimate[:2], [-1e6, 300], atol=1e-6)
+
+
+def test_a_family_without_compression_is_fitted_through_delegates(monkeypatch):
+    monkeypatch.setattr(kiefer_wolfowitz, "DELEGATE_ABOVE", 1024)
+    monkeypatch.delattr(kiefer_wolfowitz, "_solve_directly")
+    normal, df = normal_data(0, n=8000), np.resize([3.0, 8.0, 50.0], 8000)
+    fit = eb.npmle(eb.StudentData(normal.estimate, se=normal.se, df=df))
+
+    def log_likelihoods(data, points):
+        return stats.t.logpdf(data.estimate[:, None], df[:, None], points, data.se[:, None])
+
+    assert_certified(fit, np.linspace(-8, 8, 500), log_likelihoods)
 
 
 def test_precise_estimates_need_many_atoms():

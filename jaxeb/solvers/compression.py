@@ -48,8 +48,7 @@ def sort_into_cells(
     counted = weights > 0
     changes = jnp.append(False, (jnp.diff(corner) != 0) | (jnp.diff(level) != 0))
     cells = jnp.where(counted, jnp.cumsum(changes, dtype=jnp.int32), rows)
-    earlier = jnp.pad(cells, (POINTS_PER_CELL, 0), constant_values=-1)[:rows]
-    points = jnp.sum(counted & (cells != earlier))
+    points = jnp.sum(counted & _among_first(cells))
     return Units(data, weights, counted.sum(), location, width), cells, points
 
 
@@ -109,6 +108,23 @@ def stand_ins(units: Units, cells: Array, size: int) -> Units:
     weights = weights[index] * filled
     rows = units.rows.from_peak(location, width)
     return Units(rows, weights / weights.sum(), filled.sum(), location, width, ends=units.span())
+
+
+@kernel("size")
+def delegates(units: Units, cells: Array, size: int) -> Units:
+    """Stand-ins for any family: the first few members of each cell, which share its weight."""
+    index, filled = first_true(_among_first(cells) & (units.weights > 0), size)
+    rows, weights, location, width, cell = take(
+        (units.rows, units.weights, units.location, units.width, cells), index
+    )
+    weights *= filled
+    whole = jax.ops.segment_sum(units.weights, cells, size, indices_are_sorted=True)
+    weights *= whole[cell] / jax.ops.segment_sum(weights, cell, size)[cell]
+    return Units(rows, weights, filled.sum(), location, width, ends=units.span())
+
+
+def _among_first(cells: Array) -> Array:
+    return cells != jnp.pad(cells, (POINTS_PER_CELL, 0), constant_values=-1)[: len(cells)]
 
 
 def _two_points(mean: Array, second: Array, third: Array) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from jaxeb.core.blocks import FEWEST_TO_SOLVE, bucket
 from jaxeb.core.pytree import Array, is_traced, length
 from jaxeb.core.transforms import loop, on_host
 from jaxeb.solvers import sharded
-from jaxeb.solvers.compression import coarsened_to_fit, sort_into_cells, stand_ins
+from jaxeb.solvers.compression import coarsened_to_fit, delegates, sort_into_cells, stand_ins
 from jaxeb.solvers.dense import DENSE_METHODS, check_dense_size, solve_dense
 from jaxeb.solvers.fixed_grid import GridSearch
 from jaxeb.solvers.free_atoms import AtomSearch
@@ -27,6 +27,7 @@ METHODS = ("auto", "frank_wolfe", *DENSE_METHODS)
 SMALLEST_SET = 32
 EAGER_ATOMS = 2048
 COMPRESS_ABOVE = 1024
+DELEGATE_ABOVE, DELEGATE_CELLS = 2**17, 0.5  # they match no moments, so their cells are smaller
 CHEAP_PASS = 4096
 TRACED_ROWS = 2048
 TRACED_ROWS_PER_SLOT = 16
@@ -64,6 +65,8 @@ def solve(
             search = _solve_directly(search, units, grid, limits, sizes)
     elif compress and length(units.weights) > COMPRESS_ABOVE:
         search = _solve_compressed(units, grid, limits, sizes)
+    elif grid is None and length(units.weights) > DELEGATE_ABOVE and not is_traced(units):
+        search = _solve_compressed(units, grid, limits, sizes, by_moments=False)
     else:
         search = _solve_directly(None, units, grid, limits, sizes)
     if not dense:
@@ -135,7 +138,9 @@ def _improve(
     return search
 
 
-def _solve_compressed(units: Units, grid: Any, limits: Limits, sizes: list[int]) -> Search:
+def _solve_compressed(
+    units: Units, grid: Any, limits: Limits, sizes: list[int], by_moments: bool = True
+) -> Search:
     rows = length(units.weights)
     if is_traced(units):
         budget = min(rows, max(TRACED_ROWS, min(rows // 8, TRACED_ROWS_PER_SLOT * sizes[-1])))
@@ -147,14 +152,14 @@ def _solve_compressed(units: Units, grid: Any, limits: Limits, sizes: list[int])
 
     search, spread = None, shards.is_sharded(units.weights)
     for refinement in (1.0, 0.4):
-        coarseness = refinement * _coarseness(rows)
+        coarseness = refinement * _coarseness(rows) * (1.0 if by_moments else DELEGATE_CELLS)
         if spread:
             units, few = sharded.compressed(units, coarseness, FEWEST_TO_SOLVE)
         else:
             units, cells, points = sort_into_cells(units, coarseness)
             if (size := bucket(int(points), FEWEST_TO_SOLVE)) >= rows:
                 break
-            few = stand_ins(units, cells, size)
+            few = (stand_ins if by_moments else delegates)(units, cells, size)
         few = with_small_matrix(few, grid)
         search = _correct(search or _start(few, grid, sizes), units, few, limits, sizes)
         progress = on_host(search.progress)
