@@ -41,7 +41,8 @@ if (length(arguments) > 3) {
   write.csv(cbind(values, run(values)$means), arguments[4])
 } else {
   tryCatch({
-    for (warming in 1:2) run(values[seq_len(min(200, nrow(values))), seq_len(min(20, ncol(values)))])
+    few <- if (arguments[1] == "likelihoods") diag(3) + 1 else head(values, 200)
+    for (warming in 1:2) run(few)
     times <- numeric(0)
     while (sum(times) < 1) {
       start <- Sys.time()
