@@ -7,7 +7,7 @@ import numpy as np
 from designs import GRID_POINTS, print_header, print_row, simulate, warm_seconds
 
 import jaxeb as eb
-from jaxeb.solvers.em import em
+from jaxeb.solvers.mixture.dense import em
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from jaxeb.core import kernels
+from jaxeb.core.runner import compiler
 
 # Compiling is most of the suite's time, and the data are too small to repay optimised code.
 QUICK = "--xla_backend_optimization_level=0"
@@ -16,6 +16,7 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 # Tracing makes millions of objects, and a source location for each.
 gc.set_threshold(200_000, 50, 100)
 jax.config.update("jax_traceback_in_locations_limit", 0)
+jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,7 +35,7 @@ def room_for_compiled_code():
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
         jax.clear_caches()
-        kernels.forget()
+        compiler.forget()
         gc.collect()
 
 

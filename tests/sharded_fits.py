@@ -14,8 +14,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import jaxeb as eb
-from jaxeb.core import shards
-from jaxeb.results.decisions import running_rates
+from jaxeb.core.runner import shards
 
 devices, *cluster = map(int, sys.argv[2:])
 jax.config.update("jax_enable_x64", True)
@@ -73,9 +72,7 @@ if not cluster:
     whole = eb.NormalData(np.nan_to_num(expected["x"]), se=expected["se"])
     rule = eb.james_stein(eb.NormalData(spread(whole.estimate), se=data.se))
     np.testing.assert_array_equal(rule.to_frame(), eb.james_stein(whole).to_frame())
-    np.testing.assert_array_equal(
-        running_rates(data.se, data.missing()), running_rates(whole.se, np.isnan(expected["x"]))
-    )
+    np.testing.assert_allclose(fits["sure"].svalue(), expected["sure svalue"], atol=1e-6)
     assert fits["sure"].sure() == pytest.approx(expected["sure risk"])
     assert_same(fits["sure"].interval()[1], expected["sure upper"], 1e-7)
 else:

@@ -7,7 +7,7 @@ import pytest
 from reference import normal_data
 
 import jaxeb as eb
-from jaxeb.core import kernels, store
+from jaxeb.core.runner import compiler, store
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="programs are kept for CPUs")
 
@@ -26,7 +26,7 @@ with jax.enable_x64(True):
 
 def test_a_new_process_compiles_nothing_and_gives_the_same_answer():
     data = eb.NormalData(np.arange(100) % 7, se=1.0)
-    kernels.forget()
+    compiler.forget()
     expected = [str(eb.npmle(data).log_likelihood), str(eb.sure(data).risk), "0"]
     assert subprocess.check_output([sys.executable, "-c", COUNTED], text=True).split() == expected
 
@@ -35,7 +35,7 @@ def test_a_new_process_compiles_nothing_and_gives_the_same_answer():
 def test_few_of_200_sizes_need_new_programs(estimator, monkeypatch):
     asked, real, rng = [], store.program, np.random.default_rng(0)
     monkeypatch.setattr(store, "program", lambda key, build: asked.append(n) or real(key, build))
-    kernels.forget()
+    compiler.forget()
     for n in rng.permutation(np.linspace(50, 5000, 200).astype(int)):
         se = rng.uniform(0.5, 2, n)
         assert estimator(
@@ -47,12 +47,12 @@ def test_few_of_200_sizes_need_new_programs(estimator, monkeypatch):
 @pytest.fixture
 def own_store(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXEB_CACHE_DIR", str(tmp_path))
-    kernels.forget()
+    compiler.forget()
     return store.folder()
 
 
 def centre():
-    kernels.forget()
+    compiler.forget()
     return eb.Posterior(eb.Normal(0, sd=1), eb.NormalData([3.0], se=1)).mean[0]
 
 

@@ -7,8 +7,8 @@ from reference import binomial_data, log_densities, normal_data, poisson_data
 from scipy import optimize, stats
 
 import jaxeb as eb
-from jaxeb.distributions import worst_case
-from jaxeb.estimators.nonparametric.few_rows import traced_few_rows
+from jaxeb.uncertainty import worst_case
+from jaxeb.reduce.rows import few_rows
 
 
 def normal(sd, null=0.0):
@@ -155,7 +155,7 @@ def test_intervals_under_jit(x64):
 
 def test_traced_stand_ins_keep_the_moments_or_are_nan(x64):
     data, counts = normal_data(0, n=6000), np.ones(6000)
-    compress = jax.jit(traced_few_rows)
+    compress = jax.jit(few_rows)
     rows, weights = compress(data, counts)
     assert np.count_nonzero(weights) < 2000
     for power in range(4):

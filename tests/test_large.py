@@ -6,7 +6,7 @@ from reference import FAMILIES, assert_certified, normal_data
 from scipy import stats
 
 import jaxeb as eb
-from jaxeb.solvers import kiefer_wolfowitz
+from jaxeb.solvers.mixture import kiefer_wolfowitz
 
 
 @pytest.mark.parametrize("make", FAMILIES)
@@ -38,8 +38,7 @@ def test_outliers_among_many_units_keep_their_atoms():
     np.testing.assert_allclose(fit.estimate[:2], [-1e6, 300], atol=1e-6)
 
 
-def test_a_family_without_compression_is_fitted_through_delegates(monkeypatch):
-    monkeypatch.setattr(kiefer_wolfowitz, "DELEGATE_ABOVE", 1024)
+def test_a_family_without_compression_is_fitted_through_some_of_its_units(monkeypatch):
     monkeypatch.delattr(kiefer_wolfowitz, "_solve_directly")
     normal, df = normal_data(0, n=8000), np.resize([3.0, 8.0, 50.0], 8000)
     fit = eb.npmle(eb.StudentData(normal.estimate, se=normal.se, df=df))

@@ -8,7 +8,7 @@ from reference import normal_data
 from scipy import stats
 
 import jaxeb as eb
-from jaxeb.distributions.joint import Joint
+from jaxeb.priors.joint import Joint
 
 WEIGHTS, MEANS, SDS = np.array([[0.5, 0.3, 0.2], [0.0, -3.0, 40.0], [0.0, 1.0, 0.01]])
 PRIOR = eb.Mixture(WEIGHTS, eb.Normal(MEANS, sd=SDS))

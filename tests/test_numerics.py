@@ -6,9 +6,9 @@ import pytest
 
 import jaxeb as eb
 from jaxeb.core.fast_exp import capped_exp
-from jaxeb.solvers.compression import sort_into_cells, stand_ins
-from jaxeb.solvers.curve import Curve, nodes
-from jaxeb.solvers.units import Units
+from jaxeb.reduce.cells import reduce
+from jaxeb.solvers.mixture.curve import Curve, nodes
+from jaxeb.reduce.units import Units
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -35,8 +35,7 @@ def test_a_curve_finds_a_peak_between_its_nodes_within_its_error():
 def test_stand_ins_keep_the_low_moments():
     rng = np.random.default_rng(0)
     x, se, weights = rng.normal(size=4096), rng.uniform(1, 2, 4096), rng.dirichlet(np.ones(4096))
-    units, cells, _ = sort_into_cells(Units(eb.NormalData(x, se=se), weights, 4096, x, se), 1.0)
-    few = stand_ins(units, cells, 512)
+    few = reduce(Units.of(eb.NormalData(x, se=se), weights, x, se), 512).stand_ins
     assert few.used < 400
     for power in range(4):
         assert few.weights @ few.location**power == pytest.approx(weights @ x**power, abs=1e-12)

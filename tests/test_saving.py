@@ -15,7 +15,7 @@ from reference import assert_survives_saving, normal_data
 from saved.make import FITS, line, terms
 
 import jaxeb as eb
-from jaxeb.results.saving import VERSION, kinds
+from jaxeb.results.saving import VERSION, schema
 
 FOLDER = Path(__file__).parent / "saved"
 SAMPLES = sorted(FOLDER.glob("*/*.jaxeb"))
@@ -37,7 +37,7 @@ def test_the_samples_hold_every_kind_of_the_current_format():
     current = [path for path in SAMPLES if path.parent.name == str(VERSION)]
     assert {path.stem for path in current} == set(FITS)
     text = b"".join(zipfile.ZipFile(path).read("fit.json") for path in current).decode()
-    assert [name for name in kinds.PATHS if f': "{name}"' not in text] == []
+    assert [name for name in [*schema.kinds(), *schema.SYMBOLS] if f': "{name}"' not in text] == []
 
 
 def test_tables_summaries_and_notes_are_the_same_afterwards(tmp_path):

@@ -29,7 +29,7 @@ def one_device(tmp_path_factory):
     for name, fit in fits.items():
         found |= {name: fit.estimate, f"{name} log_likelihood": fit.log_likelihood}
     found |= {f"{name} upper": fits[name].interval()[1] for name in fits}
-    found["sure risk"] = fits["sure"].sure()
+    found |= {"sure risk": fits["sure"].sure(), "sure svalue": fits["sure"].svalue()}
     np.savez(path := tmp_path_factory.mktemp("sharding") / "expected.npz", **found)
     return path
 

@@ -7,7 +7,7 @@ from reference import assert_certified, normal_data, poisson_data
 from scipy import integrate, optimize, special, stats
 
 import jaxeb as eb
-from jaxeb.distributions.slabs import Exponential, Uniform
+from jaxeb.priors.slabs import Exponential, Uniform
 
 DATA = normal_data(2)
 SLABS = {

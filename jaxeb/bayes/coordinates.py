@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from jaxeb.core.pytree import Array, Pytree
+from jaxeb.core.arrays import Array
+from jaxeb.core.pytree import Pytree
 from jaxeb.estimators.normal.standard_form import StandardForm
 from jaxeb.solvers.variance.profile import Objective, best_mean
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy import special, stats
 
-from jaxeb.core.pytree import Array
+from jaxeb.core.arrays import Array
 from jaxeb.solvers.convergence import Convergence, Status
 
 # The first two are the advice of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).

@@ -2,26 +2,25 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxeb.bayes.coordinates import WeightCoordinates
 from jaxeb.bayes.fits import UNIT_DRAWS, Averaging, BayesFit
 from jaxeb.bayes.models import dirichlet_model
 from jaxeb.bayes.sampling import Sampler, Target, sample
-from jaxeb.core.blocks import fine_bucket, pad
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, fine_size_class, pad, take
 from jaxeb.core.checks import as_number, as_weights, require_concrete
 from jaxeb.core.findings import enforce
-from jaxeb.core.pytree import Array, Static, take
-from jaxeb.core.transforms import on_host
-from jaxeb.data.base import Data, distinct, require_data
-from jaxeb.data.panel import refuse_panel
-from jaxeb.distributions.cells import log_likelihoods
-from jaxeb.distributions.discrete import Discrete
-from jaxeb.distributions.draws import DiscreteDraws
-from jaxeb.distributions.posterior import Posterior
+from jaxeb.core.pytree import Static
 from jaxeb.estimators.nonparametric.grid import concrete_grid
 from jaxeb.estimators.review import review_units
+from jaxeb.families.base import Data, require_scalar_theta
+from jaxeb.priors.cells import log_likelihoods
+from jaxeb.priors.discrete import Discrete
+from jaxeb.priors.draws import DiscreteDraws
+from jaxeb.priors.posterior import Posterior
+from jaxeb.reduce.rows import distinct
 
 CONCENTRATION = 1.0
 MAX_ENTRIES, MAX_WEIGHTS = 2**25, 1024
@@ -29,6 +28,7 @@ FEWEST_ATOMS = 34
 WATCHED = 9  # quantiles of the prior
 
 
+@runner.host_entry
 def dirichlet(
     data: Data,
     grid: Any = None,
@@ -52,34 +52,30 @@ def dirichlet(
         concentration: How many units the belief in equal weights is worth.
         key, method, draws, warmup, chains, target_accept: As for `normal`.
     """
-    require_data(data)
-    refuse_panel(data, "eb.bayes.panel")
+    require_scalar_theta(data, "eb.bayes.panel")
     sampler = Sampler.checked(key, method, draws, warmup, chains, target_accept)
     require_concrete("bayes.dirichlet", data, grid, weights)
-    weights = on_host(as_weights(weights, len(data), data.labels))
+    weights = as_weights(weights, len(data), data.labels)
     review_units(data, weights)
-    weights = weights * ~on_host(data.missing())
+    weights = weights * ~data.missing()
     used = np.flatnonzero(weights)
-    first, group = distinct(take(on_host(data), used))
-    rows, counts = take(on_host(data), used[first]), np.bincount(group, weights[used])
+    first, group = distinct(take(data, used))
+    rows, counts = take(data, used[first]), np.bincount(group, weights[used])
 
-    with jax.enable_x64(True):
-        atoms = np.sort(concrete_grid(rows, grid, counts, FEWEST_ATOMS))
-        check_size(len(rows), len(atoms), len(atoms), MAX_ENTRIES)
-        logs = pad(log_likelihoods(rows, atoms), size := fine_bucket(len(rows)))
-        best, possible = logs.max(axis=1), np.ones(len(data), bool)
-        possible[used] = np.isfinite(best[group])
-        enforce({"the log-likelihood must have a finite value on the grid": possible})
-        likelihoods, counts = np.exp(logs - best[:, None]), pad(counts, size, 0.0)
-        arguments = likelihoods, as_concentration(concentration), counts
-        start = counts @ (likelihoods / likelihoods.sum(axis=1, keepdims=True)) / counts.sum()
-        coordinates = WeightCoordinates.of({"weights": start}, counts.sum(), arguments[1])
-        run = sample(
-            Target(Static(dirichlet_model), arguments, coordinates), sampler, _watch, adapt=False
-        )
-        mcmc = run.as_mcmc(
-            dirichlet_model, likelihoods[: len(rows)], arguments[1], counts[: len(rows)]
-        )
+    atoms = np.sort(concrete_grid(rows, grid, counts, FEWEST_ATOMS))
+    check_size(len(rows), len(atoms), len(atoms), MAX_ENTRIES)
+    logs = pad(log_likelihoods(rows, atoms), size := fine_size_class(len(rows)))
+    best, possible = logs.max(axis=1), np.ones(len(data), bool)
+    possible[used] = np.isfinite(best[group])
+    enforce({"the log-likelihood must have a finite value on the grid": possible})
+    likelihoods, counts = np.exp(logs - best[:, None]), pad(counts, size, 0.0)
+    arguments = likelihoods, as_concentration(concentration), counts
+    start = counts @ (likelihoods / likelihoods.sum(axis=1, keepdims=True)) / counts.sum()
+    coordinates = WeightCoordinates.of({"weights": start}, counts.sum(), arguments[1])
+    run = sample(
+        Target(Static(dirichlet_model), arguments, coordinates), sampler, _watch, adapt=False
+    )
+    mcmc = run.as_mcmc(dirichlet_model, likelihoods[: len(rows)], arguments[1], counts[: len(rows)])
     run.diagnostics.announce()
     drawn = DiscreteDraws(Static(True), atoms, run.thinned(UNIT_DRAWS)["weights"])
     prior = Discrete.unchecked(atoms=atoms, weights=run.sites["weights"].mean(axis=0))

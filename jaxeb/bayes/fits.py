@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_level
-from jaxeb.core.pytree import Array, Static
-from jaxeb.data.base import Data
-from jaxeb.distributions.draws import DiscreteDraws, PanelDraws
-from jaxeb.distributions.posterior import Posterior
-from jaxeb.distributions.terms import Terms
+from jaxeb.core.pytree import Static
+from jaxeb.families.base import Data
+from jaxeb.priors.draws import DiscreteDraws, PanelDraws
+from jaxeb.priors.posterior import Posterior
+from jaxeb.priors.terms import Terms
 from jaxeb.results.fit import Fit
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.results.panel_fit import PanelFit
@@ -60,6 +62,7 @@ class BayesNormalFit(_Sampled, NormalFit):
     draws: dict[str, Array]
 
     @property
+    @runner.host_entry
     def delta_se(self) -> Array:
         """Half the width of the central 68% interval."""
         values = self.draws.get("delta", self.delta[None])
@@ -81,6 +84,7 @@ class BayesPanelFit(_Sampled, PanelFit):
     def profile(self, coefs: Any) -> Array:
         raise TypeError("full Bayes has no profile likelihood; see fit.draws['coef']")
 
+    @runner.host_entry
     def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:  # type: ignore[override]
         """The ends of each coefficient's central credible interval."""
         level = as_level(level)

@@ -9,17 +9,16 @@ import numpyro
 from numpyro import distributions as dist
 from numpyro.distributions.transforms import AffineTransform
 
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array
+from jaxeb.core import xp
+from jaxeb.core.arrays import Array, median_where
 from jaxeb.core.sums import weighted_sum
-from jaxeb.data.normal import NormalData
-from jaxeb.data.panel import PanelData
-from jaxeb.data.panel_rows import median_where
-from jaxeb.distributions.normal import Normal, log_density
-from jaxeb.distributions.terms import Terms
-from jaxeb.solvers.mixture_conditions import scaled_exp
+from jaxeb.families.normal import NormalData
+from jaxeb.families.panel import PanelData
+from jaxeb.priors.normal import Normal, log_density
+from jaxeb.priors.terms import Terms
+from jaxeb.solvers.mixture.conditions import scaled_exp
+from jaxeb.solvers.mixture.passes import log_kernels
 from jaxeb.solvers.panel.priors import Grid
-from jaxeb.solvers.units import log_kernels
 
 # The hyperpriors' sds, in spreads of the estimates.
 MEAN_WIDTH, SD_WIDTH = 10.0, 2.0
@@ -39,7 +38,6 @@ def normal_hyperpriors(
     """
     counted = ~data.missing()
     terms = Terms.checked(data, variance_terms, base_variance, mean_terms)
-    xp = namespace(*jax.tree.leaves((data, terms)))
     noise = xp.where(counted, data.se, 1.0) ** 2
     typical = median_where(counted, noise, 1.0)
     weights = counted / (noise + typical)
@@ -80,7 +78,7 @@ def normal_model(
     """
     given = variance_terms, base_variance, mean_terms
     priors = hyperpriors or normal_hyperpriors(data, *given, delta)
-    missing, known = data.missing(), data.harmless()
+    missing, known = data.missing(), data.filled()
     terms = jax.tree.map(jnp.nan_to_num, Terms.checked(data, *given))
 
     count = 1 + (len(terms.variance) if delta is None else 0)

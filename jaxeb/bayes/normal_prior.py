@@ -11,24 +11,25 @@ from jaxeb.bayes.coordinates import NormalCoordinates
 from jaxeb.bayes.fits import UNIT_DRAWS, Averaging, BayesNormalFit
 from jaxeb.bayes.models import normal_hyperpriors, normal_model
 from jaxeb.bayes.sampling import Run, Sampler, Target, sample
-from jaxeb.core.blocks import fine_bucket, pad
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, fine_size_class, pad
 from jaxeb.core.checks import require_concrete
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, Static
-from jaxeb.core.transforms import on_host
-from jaxeb.data.normal import NormalData, require_normal
-from jaxeb.distributions.draws import NormalDraws
-from jaxeb.distributions.posterior import Posterior
+from jaxeb.core.pytree import Static
 from jaxeb.estimators.normal.estimators import ebml
 from jaxeb.estimators.normal.fitting import Model, objective_of
 from jaxeb.estimators.normal.objectives import Likelihood, RestrictedLikelihood
 from jaxeb.estimators.normal.standard_form import standardise
+from jaxeb.families.base import require_normal
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.draws import NormalDraws
+from jaxeb.priors.posterior import Posterior
 from jaxeb.results.procedure import average_risk
 from jaxeb.solvers.variance.profile import information_at, value_at
 
 SHELF = 4.0  # nats
 
 
+@runner.host_entry
 def normal(
     data: NormalData,
     variance_terms: Any = None,
@@ -58,23 +59,19 @@ def normal(
     require_normal(data, "bayes.normal")
     sampler = Sampler.checked(key, method, draws, warmup, chains, target_accept)
     require_concrete("bayes.normal", data, variance_terms, base_variance, mean_terms, mu, delta)
-    pilot = on_host(named := ebml(data, variance_terms, base_variance, mean_terms, mu, delta))
+    pilot = ebml(data, variance_terms, base_variance, mean_terms, mu, delta)
     model = pilot.procedure.model._replace(data=pilot.data)  # type: ignore[attr-defined]
-    with jax.enable_x64(True):
-        units, variance, base, mean, _, fixed = _arguments(model)
-        defaults = normal_hyperpriors(units, variance, base, mean, fixed)
-        priors, widest = on_host(_replaced(defaults, hyperpriors or {})), defaults["sds"].scale / 2
-        rows = pad(
-            (model.data, model.terms.replace(base=None)), size := fine_bucket(len(data)), np.nan
-        )
-        base = pad(model.terms.base, size, np.nan) if model.terms.base.ndim else model.terms.base
-        padded = model._replace(data=rows[0], terms=rows[1].replace(base=base))
-        coordinates = _coordinates(padded, pilot.components, widest)
-        target = Target(Static(normal_model), _arguments(padded, priors), coordinates)
-        run = sample(target, sampler, lambda sites: list(sites.values()), adapt=True)
-        mcmc = run.as_mcmc(normal_model, *_arguments(model, priors))
+    units, variance, base, mean, _, fixed = _arguments(model)
+    defaults = normal_hyperpriors(units, variance, base, mean, fixed)
+    priors, widest = runner.read(_replaced(defaults, hyperpriors or {})), defaults["sds"].scale / 2
+    rows = pad((model.data, model.terms), fine_size_class(len(data)), np.nan)
+    padded = model._replace(data=rows[0], terms=rows[1])
+    coordinates = _coordinates(padded, pilot.components, widest)
+    target = Target(Static(normal_model), _arguments(padded, priors), coordinates)
+    run = sample(target, sampler, lambda sites: list(sites.values()), adapt=True)
+    mcmc = run.as_mcmc(normal_model, *_arguments(model, priors))
     run.diagnostics.announce()
-    return _summarise(model, run).replace(data=data, _mcmc=mcmc, _names=vars(named)["_names"])
+    return _summarise(model, run).replace(data=data, _mcmc=mcmc, _names=vars(pilot)["_names"])
 
 
 def _arguments(model: Model, *hyperpriors: Any) -> tuple[Any, ...]:
@@ -135,7 +132,6 @@ def _parameters(model: Model, sites: dict[str, Array]) -> tuple[Array, Array, Ar
     return mu, sites.get("coef", np.zeros((count, 0))).T, components
 
 
-@in_float64
 def _summarise(model: Model, run: Run) -> BayesNormalFit:
     thinned = _parameters(model, run.thinned(UNIT_DRAWS * max(1, UNIT_DRAWS // len(model.data))))
     prior = NormalDraws(Static(True), *thinned, model.terms)

@@ -11,22 +11,23 @@ from jaxeb.bayes.dirichlet_prior import CONCENTRATION, as_concentration, check_s
 from jaxeb.bayes.fits import PANEL_DRAWS, Averaging, BayesPanelFit
 from jaxeb.bayes.models import MEAN_WIDTH, panel_likelihoods, panel_model
 from jaxeb.bayes.sampling import Run, Sampler, Target, sample
-from jaxeb.core.blocks import fine_bucket, pad
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, fine_size_class, pad
 from jaxeb.core.checks import require_concrete
-from jaxeb.core.pytree import Array, Static
-from jaxeb.core.transforms import on_host
-from jaxeb.data.panel import PanelData
-from jaxeb.distributions.draws import PanelDraws
-from jaxeb.distributions.joint import Joint
+from jaxeb.core.pytree import Static
 from jaxeb.estimators.panel import grids
-from jaxeb.estimators.panel.pilot import check_covariates, covariate_centre, typical_variance
+from jaxeb.estimators.panel.pilot import check_covariates, typical_variance
 from jaxeb.estimators.panel.plan import Plan
 from jaxeb.estimators.panel.review import require_panel, review_panel
+from jaxeb.families.panel import PanelData
+from jaxeb.priors.draws import PanelDraws
+from jaxeb.priors.joint import Joint
 from jaxeb.solvers.panel.priors import Grid
 
 MAX_ENTRIES = 2**23
 
 
+@runner.host_entry
 def panel(
     panel: PanelData,
     prior: str = "independent",
@@ -51,35 +52,32 @@ def panel(
     sampler = Sampler.checked(key, method, draws, warmup, chains, target_accept)
     require_concrete("bayes.panel", panel, grid)
     concentration = as_concentration(concentration)
-    plan, units = on_host(Plan.checked(prior, grid)), on_host(panel)
-    review_panel(units, panel.rows, given_variances=plan.variances is not None)
-    check_covariates(units, panel.covariate_names)
-    points, pilot = _grid(units, plan)
+    plan = Plan.checked(prior, grid)
+    review_panel(panel, panel.rows, given_variances=plan.variances is not None)
+    check_covariates(panel, panel.covariate_names)
+    points, pilot = _grid(panel, plan)
     pairs, margins = len(points.mean) * len(points.variance), sum(map(len, points))
-    check_size(len(units), pairs, pairs if prior == "joint" else margins, MAX_ENTRIES)
+    check_size(len(panel), pairs, pairs if prior == "joint" else margins, MAX_ENTRIES)
 
-    with jax.enable_x64(True):
-        padded = pad(units, fine_bucket(len(units)), 0.0)
-        likelihoods = on_host(jax.jit(panel_likelihoods)(padded, points, pilot.coef, pilot.centre))
-        shares = likelihoods[0][:, : len(units)][:, ~units.missing()]
-        table = (shares / shares.sum(axis=0)).mean(axis=1).reshape(len(points.variance), -1)
-        start = {"mean_weights": table.sum(axis=0), "variance_weights": table.sum(axis=1)}
-        start = {"weights": table.ravel()} if prior == "joint" else start
-        coordinates = WeightCoordinates.of(
-            start, shares.shape[1], concentration, pilot.coef, pilot.covariance
-        )
-        rest = concentration, on_host(_coef_prior(units)), pilot.centre
-        arguments = padded, points, Static(prior), *rest, None if len(pilot.coef) else likelihoods
+    padded = pad(panel, fine_size_class(len(panel)), 0.0)
+    likelihoods = runner.read(jax.jit(panel_likelihoods)(padded, points, pilot.coef, pilot.centre))
+    shares = likelihoods[0][:, : len(panel)][:, ~panel.missing()]
+    table = (shares / shares.sum(axis=0)).mean(axis=1).reshape(len(points.variance), -1)
+    start = {"mean_weights": table.sum(axis=0), "variance_weights": table.sum(axis=1)}
+    start = {"weights": table.ravel()} if prior == "joint" else start
+    coordinates = WeightCoordinates.of(
+        start, shares.shape[1], concentration, pilot.coef, pilot.covariance
+    )
+    rest = concentration, runner.read(_coef_prior(panel)), pilot.centre
+    arguments = padded, points, Static(prior), *rest, None if len(pilot.coef) else likelihoods
 
-        def watch(sites: dict[str, Array]) -> list[Array]:
-            tables = _tables(sites, points)
-            margins = [cumulative(tables.sum(axis=axis)) for axis in (-1, -2)]
-            return margins + ([sites["coef"]] if "coef" in sites else [])
+    def watch(sites: dict[str, Array]) -> list[Array]:
+        tables = _tables(sites, points)
+        margins = [cumulative(tables.sum(axis=axis)) for axis in (-1, -2)]
+        return margins + ([sites["coef"]] if "coef" in sites else [])
 
-        run = sample(
-            Target(Static(panel_model), arguments, coordinates), sampler, watch, adapt=False
-        )
-        mcmc = run.as_mcmc(panel_model, units, points, prior, *rest)
+    run = sample(Target(Static(panel_model), arguments, coordinates), sampler, watch, adapt=False)
+    mcmc = run.as_mcmc(panel_model, panel, points, prior, *rest)
     run.diagnostics.announce()
     fit = _summarise(run, points, pilot.centre).replace(data=panel, _mcmc=mcmc)
     return fit.replace(estimate=fit.posterior()["mean"].mean)
@@ -102,7 +100,7 @@ def _grid(units: PanelData, plan: Plan) -> tuple[Grid, Any]:
 def _coef_prior(units: PanelData) -> Any:
     """Weak, in the units of y and of each covariate."""
     shares = units.precision / units.precision.sum()
-    between = shares @ (units.covariate_mean - covariate_centre(units)) ** 2
+    between = shares @ (units.covariate_mean - units.covariate_centre()) ** 2
     within = np.diag(units.covariate_squares.sum(axis=0)) / units.precision.sum()
     squares = units.adjusted(0 * units.pilot).squares.sum() + typical_variance(units)
     spread = shares @ (units.mean - shares @ units.mean) ** 2 + squares / units.precision.sum()

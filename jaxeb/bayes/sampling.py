@@ -19,9 +19,10 @@ from numpyro.infer.util import log_density
 
 from jaxeb.bayes.coordinates import Coordinates, Sites
 from jaxeb.bayes.diagnostics import Diagnostics
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_count, as_level
-from jaxeb.core.pytree import Array, Pytree, Static
-from jaxeb.distributions.base import as_key
+from jaxeb.core.pytree import Pytree, Static
+from jaxeb.priors.base import as_key
 from jaxeb.solvers.convergence import Status
 
 MAX_BATCHES = 8  # of draws, when the user leaves their number open

@@ -4,20 +4,19 @@ import os
 import sys
 from collections.abc import Sequence
 
-import jax
-
 from jaxeb.cli.commands import apply_file, fit_file
 from jaxeb.cli.demo import demo
 from jaxeb.cli.methods import in_command_words
 from jaxeb.cli.options import parser
-from jaxeb.core import store
+from jaxeb.core import runner
 
 INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
-    _keep_compiled_code()
+    # JAX's own cache serves what the library's does not: NumPyro, optax, and a GPU.
+    runner.use_jax_cache()
     try:
         if options.command == "demo":
             return demo()
@@ -33,10 +32,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         text = f"{error.filename}: {error.strerror}" if named else str(error) or "out of memory"  # type: ignore[union-attr]
         print("jaxeb: error:", *in_command_words(text).splitlines(), file=sys.stderr)
         return 1
-
-
-def _keep_compiled_code() -> None:
-    """JAX's own cache serves what the library's does not: NumPyro, optax, and a GPU."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := store.folder()):
-        jax.config.update("jax_compilation_cache_dir", str(folder.with_name("xla")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -6,20 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-import jaxeb as eb
 from jaxeb.cli.methods import flag
 from jaxeb.cli.numbers import is_number, parse_columns
 from jaxeb.cli.tables import Table
+from jaxeb.families.base import built_in_families
 
-# The options that each family needs, and those that it may have.
-FAMILIES = [
-    (eb.NormalData, {"estimate", "se"}, set()),
-    (eb.NormalData, {"estimate", "var"}, set()),
-    (eb.StudentData, {"estimate", "se", "df"}, set()),
-    (eb.PoissonData, {"counts"}, {"exposure"}),
-    (eb.BinomialData, {"successes", "trials"}, set()),
-    (eb.PanelData, {"estimate", "unit"}, {"precision", "covariates"}),
-]
 TERMS = ("covariates", "variance_terms", "base_variance")
 FIT_ONLY = ("weights", "truth")
 OF_DATA = (
@@ -43,9 +34,10 @@ class Columns:
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Columns":
         found = given.keys() & OF_DATA
-        for family, needed, optional in FAMILIES:
-            if needed <= found <= needed | optional:
-                return cls(given, family, given.keys() & (needed | optional))
+        for family, interface in built_in_families():
+            for needed in interface.options:
+                if needed <= found <= (allowed := needed | interface.more_options):
+                    return cls(given, family, given.keys() & allowed)
         raise ValueError(
             "name the columns with --estimate and --se (or --var; add --df for Student's t), "
             "--counts, --successes and --trials, or --estimate and --unit; "

@@ -8,26 +8,42 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import jaxeb as eb
+from jaxeb.families.base import Data
 
-_NORMAL, _PANEL = (eb.NormalData,), (eb.PanelData,)
-_ESTIMATES = (eb.NormalData, eb.StudentData)
-_FLAT = (*_ESTIMATES, eb.PoissonData, eb.BinomialData)
-METHODS: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(["npmle", "smooth_npmle", "log_spline"], _FLAT),
-    **dict.fromkeys(["conditional_npmle", "sure", "ebml", "reml", "ebmm", "oracle"], _NORMAL),
-    **dict.fromkeys(["point_normal", "point_laplace", "unimodal"], _ESTIMATES),
-    **dict.fromkeys(["james_stein", "kernel_rule", "monotone_rule"], _NORMAL),
-    "panel_npmle": _PANEL,
-    "bayes_normal": _NORMAL,
-    "bayes_dirichlet": _FLAT,
-    "bayes_panel": _PANEL,
+
+def _scalar(family: type[Data]) -> bool:
+    return family.theta_shape == ()
+
+
+def _panel(family: type[Data]) -> bool:
+    return not _scalar(family)
+
+
+def _estimates(family: type[Data]) -> bool:
+    return family.normal_nodes > 0
+
+
+def _normal(family: type[Data]) -> bool:
+    return family.normal_nodes == 1
+
+
+# Each method, and whether it takes a family.
+METHODS: dict[str, Callable[[type[Data]], bool]] = {
+    **dict.fromkeys(["npmle", "smooth_npmle", "log_spline"], _scalar),
+    **dict.fromkeys(["conditional_npmle", "sure", "ebml", "reml", "ebmm", "oracle"], _normal),
+    **dict.fromkeys(["point_normal", "point_laplace", "unimodal"], _estimates),
+    **dict.fromkeys(["james_stein", "kernel_rule", "monotone_rule"], _normal),
+    "panel_npmle": _panel,
+    "bayes_normal": _normal,
+    "bayes_dirichlet": _scalar,
+    "bayes_panel": _panel,
 }
 _FLAGS = {"use_se": "--ignore-se", "key": "--seed"}
 
 
 def estimator(method: str, family: type) -> Callable[..., Any]:
-    if family not in METHODS[method]:
-        others = ", ".join(name for name, families in METHODS.items() if family in families)
+    if not METHODS[method](family):
+        others = ", ".join(name for name, takes in METHODS.items() if takes(family))
         raise ValueError(f"--method {method} does not take these columns; use one of {others}")
     if method == "reml":
         return functools.partial(eb.ebml, restricted=True)

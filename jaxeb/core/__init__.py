@@ -1,1 +1,1 @@
-"""Plumbing shared by every layer: pytrees, input checks, precision and row blocks."""
+"""What every layer shares: arrays, pytrees, input checks, row blocks, and the runner."""

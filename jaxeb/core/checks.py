@@ -8,24 +8,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core import shards
-from jaxeb.core.findings import enforce
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array
+from jaxeb.core.devices import is_sharded, is_traced
+from jaxeb.core.findings import enforce, require
 from jaxeb.core.frames import TIMES, holds
-from jaxeb.core.places import holds_everywhere, in_reach, namespace
-from jaxeb.core.precision import ENABLE_X64, require_float64
-from jaxeb.core.pytree import Array, is_traced
 
 MAX_ROWS = 50_000_000
 
 
 def require_concrete(user: str, *inputs: Any) -> None:
+    require_static(
+        f"{user} reads its values as it goes: call it outside jit, vmap and grad", inputs
+    )
+
+
+def require_static(message: str, *inputs: Any) -> None:
     if is_traced(inputs):
-        raise TypeError(f"{user} reads its values as it goes: call it outside jit, vmap and grad")
+        raise TypeError(message)
 
 
 def as_count(name: str, value: Any, minimum: int = 1) -> int:
-    if is_traced(value):
-        raise TypeError(f"{name} sets an array's size, so it must be static under jit")
+    require_static(f"{name} sets an array's size, so it must be static under jit", value)
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < minimum:
         raise ValueError(f"{name} must be an integer, at least {minimum}; got {value!r}")
     return operator.index(value)
@@ -38,19 +42,15 @@ def is_weighted(loss: object) -> bool:
 
 
 def as_floats(name: str, values: Any, copy: bool = True) -> Array:
-    """A float64 array: JAX arrays stay on their device if x64 is on, and all else is NumPy."""
-    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    """A float64 array: JAX arrays stay where they are, and all else is NumPy."""
     _require_few_enough(name, values)
     if type(values) is float or (type(values) is np.ndarray and values.dtype == float):
         return np.array(values, copy=copy or None)
     kind = getattr(getattr(values, "dtype", None), "kind", None)
     if kind in ("c", "m", "M"):
         raise ValueError(f"{name} must be real numbers, not {values.dtype}")
-    if _holds_tracers(values) or (x64 and isinstance(values, jax.Array)):
-        require_float64(values)
-        return jnp.asarray(shards.off_the_mesh(values), dtype=float)
-    if shards.spans_processes(values if isinstance(values, jax.Array) else None):
-        raise RuntimeError(f"{name} is on several processes, which needs float64. {ENABLE_X64}")
+    if isinstance(values, jax.Array) or _holds_tracers(values):
+        return jnp.asarray(values, dtype=float)
     if holds(values, TIMES):
         raise ValueError(f"{name} must be real numbers, not dates or times")
     try:
@@ -68,16 +68,17 @@ def as_floats(name: str, values: Any, copy: bool = True) -> Array:
 
 def as_number(name: str, value: Any) -> Array:
     number = as_floats(name, value)
-    if number.shape != () or not (is_traced(number) or np.isfinite(np.asarray(number))):
-        found = f"shape {number.shape}" if number.ndim else value
-        raise ValueError(f"{name} must be one finite number; got {found}")
+    rule = f"{name} must be one finite number; got"
+    require(number.ndim == 0, f"{rule} shape {number.shape}")
+    require(abs(number) < np.inf, lambda: f"{rule} {value}")
     return number
 
 
 def as_level(level: Any, name: str = "level") -> Array:
     level = as_number(name, level)
-    if not is_traced(level) and not 0 < level < 1:
-        raise ValueError(f"{name} must lie strictly between 0 and 1; got {level}")
+    require(
+        (level > 0) & (level < 1), lambda: f"{name} must lie strictly between 0 and 1; got {level}"
+    )
     return level
 
 
@@ -97,27 +98,20 @@ def as_columns(columns: Mapping[str, Any]) -> dict[str, Array]:
     size = max(lengths.values(), default=1)
     if size == 0:
         raise ValueError(f"no observations: {next(iter(lengths))} is empty")
-    if (model := shards.sharded_leaf(arrays)) is not None and not is_traced(arrays):
-        spread = {n: a if a.ndim else np.broadcast_to(a, size) for n, a in arrays.items()}
-        # One at a time, because JAX would sort the names, and callers rely on their order.
-        return {name: shards.placed_like(array, model) for name, array in spread.items()}
-    on_device = next((a for a in arrays.values() if not is_traced(a) and not in_reach(a)), None)
-    return {
-        name: array if array.ndim else namespace(array, on_device).full(size, array)
-        for name, array in arrays.items()
-    }
+    like = next((a for a in arrays.values() if isinstance(a, jax.Array) and a.ndim), None)
+    # A list, because JAX would sort the names, and callers rely on their order.
+    spread = [a if a.ndim else _repeated(a, size, like) for a in arrays.values()]
+    return dict(zip(arrays, runner.aligned(spread), strict=True))
 
 
-def as_weights(weights: Any, size: int, labels: Any = None, beside: Array = None) -> Array:
-    """Frequency weights for `size` units. None means one of each, on the device of `beside`."""
+def as_weights(weights: Any, size: int, labels: Any = None) -> Array:
+    """Frequency weights for `size` units. None means one of each."""
     if weights is None:
-        here = is_traced(beside) or in_reach(beside)
-        return np.broadcast_to(1.0, size) if here else jnp.ones_like(beside)
+        return np.broadcast_to(1.0, size)
     shared_labels({"the data": labels, "weights": row_labels(weights)})
     weights = as_columns({"the data": np.empty(size), "weights": weights})["weights"]
     enforce({"weights must be finite and at least 0": valid_weights(weights)})
-    if not is_traced(weights) and holds_everywhere(weights == 0):
-        raise ValueError("no observations: every weight is 0")
+    require((weights != 0).any(), "no observations: every weight is 0")
     return weights
 
 
@@ -145,7 +139,7 @@ def shared_labels(indexes: Mapping[str, Any]) -> Any:
 def _require_few_enough(name: str, values: Any) -> None:
     """Before anything is copied."""
     rows = len(values) if hasattr(values, "__len__") and getattr(values, "ndim", None) != 0 else 1
-    if shards.is_sharded(values):
+    if is_sharded(values):
         rows = values.sharding.shard_shape(values.shape)[0]
     if rows > MAX_ROWS:
         raise ValueError(
@@ -165,3 +159,9 @@ def _is_number(cell: Any) -> bool:
         return np.array(cell, dtype=float).ndim == 0
     except (TypeError, ValueError):
         return False
+
+
+def _repeated(number: Array, size: int, like: jax.Array | None) -> Array:
+    """Made beside a column that is on a GPU, to spare the transfer."""
+    on_device = like is not None and not is_traced(like) and not is_sharded(like)
+    return (jnp if on_device else xp).full(size, number)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_floats, row_labels, shared_labels
 from jaxeb.core.findings import enforce
 from jaxeb.core.frames import TEXTS, TIMES, Names, holds
-from jaxeb.core.pytree import Array
 
 
 def column_label(argument: str, names: Names, index: Any) -> str:

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxeb.core.blocks import on_cpu
-from jaxeb.core.pytree import Array
+from jaxeb.core.arrays import Array
 
 # 2**f on [-1/2, 1/2], highest power first, good to a few units in the last place.
 _COEFFICIENTS = (
@@ -23,7 +22,7 @@ HIGHEST_LOG = _HIGHEST_POWER * math.log(2)
 @jax.custom_jvp
 def capped_exp(x: Array) -> Array:
     """exp(min(x, HIGHEST_LOG)). On a CPU it takes half the time of XLA's, which divides."""
-    if not on_cpu():
+    if True:
         return jnp.exp(jnp.minimum(x, HIGHEST_LOG))
     power = jnp.clip(x * math.log2(math.e), _LOWEST_POWER, _HIGHEST_POWER)
     whole = jnp.round(power)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import jax
+import numpy as np
 
-from jaxeb.core import shards
-from jaxeb.core.places import holds_everywhere, namespace
-from jaxeb.core.pytree import Array
+from jaxeb.core import xp
+from jaxeb.core.arrays import Array, Scalar
 
 ROWS_NAMED = 5
 _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
@@ -48,29 +48,47 @@ class RowError(Findings, ValueError):
     """Some rows break a rule."""
 
 
-def enforce(rules: Mapping[str, Array], unless: Callable[[], Array] | None = None) -> None:
+def enforce(rules: Mapping[str, Scalar], unless: Callable[[], Array] | None = None) -> None:
     """Raise for every rule that is False in some row, other than the rows that `unless` excuses.
 
     Traced rules cannot be read, and pass.
     """
-    broken = {
-        rule: kept
-        for rule, kept in rules.items()
-        if not isinstance(kept, jax.core.Tracer) and not holds_everywhere(kept)
-    }
+    broken = {rule: kept for rule, kept in rules.items() if not _passes(kept)}
     if broken and unless is not None:
         excused = unless()
         enforce({rule: kept | excused for rule, kept in broken.items()})
     elif broken:
-        raise RowError(
-            {
-                rule: shards.true_rows(namespace(kept).logical_not(kept))
-                for rule, kept in broken.items()
-            }
-        )
+        raise RowError({rule: rows_where(xp.logical_not(kept)) for rule, kept in broken.items()})
 
 
-def warn(message: str, rows: Array = None) -> None:
+def require(condition: Scalar, message: str | Callable[[], str]) -> None:
+    """Raise unless `condition` holds everywhere, or is traced."""
+    if not _passes(condition):
+        raise ValueError(message if isinstance(message, str) else message())
+
+
+def warn_of(mask: Scalar, message: str) -> None:
+    """Warn of the rows that `mask` marks, if it can be read."""
+    if not _passes(xp.logical_not(mask)):
+        warn(message, rows_where(mask))
+
+
+def rows_where(mask: Array) -> np.ndarray:
+    """The positions at which `mask` holds, among the rows that this process has."""
+    if not isinstance(mask, jax.Array) or mask.is_fully_addressable:
+        return np.flatnonzero(np.asarray(mask))
+    parts = {shard.index[0].start or 0: shard.data for shard in mask.addressable_shards}
+    return np.concatenate([start + np.flatnonzero(parts[start]) for start in sorted(parts)])
+
+
+def _passes(condition: Scalar) -> bool:
+    """Only the answer leaves a device."""
+    if isinstance(condition, np.ndarray):
+        return bool(condition.all())
+    return isinstance(condition, jax.core.Tracer) or bool(xp.all(condition))
+
+
+def warn(message: str, rows: Array | None = None) -> None:
     """Warn at the user's line, however deep in the package the cause was found."""
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):

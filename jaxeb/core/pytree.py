@@ -2,18 +2,21 @@
 
 import dataclasses
 import inspect
-from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
-
-# NumPy or JAX, as the precision setting decides, so no one class describes it.
-Array: TypeAlias = Any
-Tree = TypeVar("Tree")
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Pytree:
-    """Subclasses become frozen dataclasses whose fields are their pytree children."""
+    """Subclasses become frozen dataclasses whose fields are their pytree children.
+
+    Attributes that start with an underscore, such as row labels, stay outside the pytree.
+    """
+
+    # A result that holds one of the caller's inputs gives it back as it came.
+    _is_input: ClassVar[bool] = False
+    _field_names: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         # A subclass that adds no fields keeps its parent's constructor.
@@ -21,18 +24,24 @@ class Pytree:
         dataclasses.dataclass(
             init=init, frozen=True, eq=False, repr=cls.__repr__ is object.__repr__
         )(cls)
-        names = cls.field_names()
-        keys = [jax.tree_util.GetAttrKey(name) for name in names]
+        names = tuple(field.name for field in dataclasses.fields(cls))  # type: ignore[arg-type]
+        cls._field_names, keys = names, [jax.tree_util.GetAttrKey(name) for name in names]
+
+        def unflatten(_: None, children: Any) -> Pytree:
+            tree = object.__new__(cls)
+            vars(tree).update(zip(names, children, strict=True))
+            return tree
+
         jax.tree_util.register_pytree_with_keys(
             cls,
             lambda tree: ([(key, getattr(tree, key.name)) for key in keys], None),
-            lambda _, children: cls.unchecked(**dict(zip(names, children, strict=True))),
+            unflatten,
             lambda tree: ([getattr(tree, name) for name in names], None),
         )
 
     @classmethod
     def field_names(cls) -> tuple[str, ...]:
-        return tuple(field.name for field in dataclasses.fields(cls))  # type: ignore[arg-type]
+        return cls._field_names
 
     @classmethod
     def unchecked(cls, **fields: Any) -> Self:
@@ -43,7 +52,14 @@ class Pytree:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed and none checked."""
-        return self.unchecked(**{**vars(self), **changes})
+        tree = object.__new__(type(self))
+        vars(tree).update(vars(self), **changes)
+        vars(tree).pop("_memo", None)
+        return tree
+
+    def _memos(self) -> dict[str, Any]:
+        """Results worked out from these fields, which are shared by their copies on any device."""
+        return vars(self).setdefault("_memo", {})
 
 
 @jax.tree_util.register_static
@@ -52,24 +68,3 @@ class Static:
     """A hashable value that rides in a pytree without being traced."""
 
     value: Any
-
-
-def is_traced(*trees: Any) -> bool:
-    """Whether any value is hidden by a transform such as jit, vmap or grad."""
-    kinds = set(map(type, jax.tree_util.tree_leaves(trees)))
-    return any(issubclass(kind, jax.core.Tracer) for kind in kinds)
-
-
-def take(tree: Tree, index: Any) -> Tree:
-    """Index the first axis of every array."""
-    return jax.tree.map(lambda leaf: leaf[index], tree)
-
-
-def length(tree: Any) -> int:
-    """The size of the first axis, which all the arrays share."""
-    return len(jax.tree.leaves(tree)[0])
-
-
-def select(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
-    """`where`, for every array of two trees."""
-    return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), if_true, if_false)

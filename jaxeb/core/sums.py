@@ -1,4 +1,4 @@
-"""Sums over the units, in the forms that XLA runs fastest."""
+"""Sums over the units, and their costliest terms, in the forms that XLA runs fastest."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,15 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxeb.core import shards
-from jaxeb.core.blocks import bucket, on_cpu
-from jaxeb.core.pytree import Array, Tree
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array, Scalar, Tree, size_class
+from jaxeb.core.blocks import block_rows, sum_blocks
 
 # One array of units for each term, or one number for a term that is constant.
 Rows = Sequence[Array]
 Requests = Sequence[tuple[Any, ...]]
 
-FEW_UNITS, BLOCK, CHUNKS = 2**14, 2**17, 2**6
+FEW_UNITS, CHUNKS = 2**14, 2**6
+BLOCKS, SHORTEST_BLOCK = (
+    16,
+    2**10,
+)  # into which a padded table is cut, so that its padding is skipped
 MANY_TERMS = 6
 
 
@@ -28,31 +32,28 @@ def weighted_sum(weights: Array, rows: Any) -> Array:
     return sum((weights[index] * row for index, row in enumerate(rows)), start=0.0)
 
 
-def sums(requests: Callable[[Tree], Requests], units: Tree) -> list[Array]:
+def central_value(values: Array) -> Array:
+    """The median of a few of all the units' values. Taking it off protects their digits."""
+    few = xp.sort(runner.gathered(values[:: max(1, len(values) // 32)]))
+    return few[len(few) // 2]
+
+
+def sums(
+    requests: Callable[[Tree], Requests], units: Tree, used: Scalar | None = None
+) -> list[Array]:
     """For each `(values,)`, `(values, rows)` or `(values, rows, rows)` that `requests` makes of the
     units, the sum of the values times each row or pair of rows: a number, a vector or a matrix.
 
-    Units lie along the last axis of every array. Many are taken in blocks, because fresh memory
-    costs more than the arithmetic.
+    Units lie along the last axis of every array, and only the first `used` need count. Many are
+    taken in blocks, because fresh memory costs more than the arithmetic.
     """
     count = max(np.shape(leaf)[-1:] for leaf in jax.tree.leaves(units))[0]
-    blocks = math.gcd(count, bucket(count) // BLOCK or 1) if on_cpu() else 1
-    if blocks == 1:
-        return shards.total(_sum_all(requests(units)))
-
-    def sum_block(index: Array) -> list[Array]:
-        return _sum_all(requests(last_axis_block(units, index, count // blocks)))
-
-    return shards.total([parts.sum(axis=0) for parts in lax.map(sum_block, jnp.arange(blocks))])
-
-
-def last_axis_block(units: Tree, index: Array, size: int) -> Tree:
-    """The `index`-th run of `size` units. Single numbers pass through."""
-
-    def cut(leaf: Array) -> Array:
-        return lax.dynamic_slice_in_dim(leaf, index * size, size, -1) if np.ndim(leaf) else leaf
-
-    return jax.tree.map(cut, units)
+    size = count // math.gcd(count, size_class(count) // (4 * block_rows(2**40, 1)) or 1)
+    if used is not None and count <= size:
+        size = min(count, max(SHORTEST_BLOCK, count // BLOCKS))
+    return runner.total(
+        sum_blocks(lambda part: _sum_all(requests(part)), units, size, used, axis=-1)
+    )
 
 
 def _sum_all(requests: Requests) -> list[Array]:
@@ -104,3 +105,18 @@ def _fused_sums(terms: list[Array]) -> Array:
 
 
 _fused_sums.defjvps(lambda tangents, value, terms: jnp.stack([each.sum() for each in tangents]))
+
+
+@jax.custom_jvp
+def reciprocal(x: Array) -> Array:
+    """Its derivatives and those of `log` share one division, the costliest step of a pass."""
+    return 1 / x
+
+
+@jax.custom_jvp
+def log(x: Array) -> Array:
+    return jnp.log(x)
+
+
+reciprocal.defjvps(lambda tangent, value, x: -tangent * reciprocal(x) ** 2)
+log.defjvps(lambda tangent, value, x: tangent * reciprocal(x))

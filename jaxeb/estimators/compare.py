@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, take
 from jaxeb.core.checks import as_count, require_concrete, row_labels, shared_labels
 from jaxeb.core.findings import JaxebWarning, warn
-from jaxeb.core.pytree import Array, take
-from jaxeb.core.transforms import on_host
-from jaxeb.data.base import Data, require_data
-from jaxeb.distributions.base import numpy_generator
 from jaxeb.estimators.review import review_missing
+from jaxeb.families.base import Data, require_data
+from jaxeb.priors.base import numpy_generator
 from jaxeb.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 PER_UNIT = ("mean_terms", "variance_terms", "base_variance", "covariates")
 
 
+@runner.host_entry
 def compare(
     data: Data, estimators: Mapping[str, Callable[..., Fit]], folds: int = 10, key: Any = 0
 ) -> "pd.DataFrame":
@@ -44,7 +45,7 @@ def compare(
     require_concrete("compare", data)
     if not isinstance(estimators, Mapping) or not estimators:
         raise TypeError('estimators must be a dict, such as {"NPMLE": eb.npmle, "EBML": eb.ebml}')
-    used = np.flatnonzero(~on_host(data.missing()))
+    used = np.flatnonzero(~data.missing())
     if len(used) < 2:
         raise ValueError(f"cross-validation needs at least 2 units; got {len(used)}")
     review_missing(data, "no score")
@@ -83,11 +84,11 @@ def _scores(name: str, estimator: Any, data: Data, used: Array, parts: list[Arra
         rest = used[~np.isin(used, part, kind="table")]
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", JaxebWarning)
-            fit = estimator(take(on_host(data), rest), **terms(rest))
+            fit = estimator(take(data, rest), **terms(rest))
         messages += [str(each.message) for each in caught]
         if not isinstance(fit, Fit):
             raise TypeError(f"{name!r} gave a {type(fit).__name__}, which has no prior to score")
-        posterior = fit.posterior(take(on_host(data), part), **terms(part))
+        posterior = fit.posterior(take(data, part), **terms(part))
         posterior = posterior["mean"] if isinstance(posterior, dict) else posterior
         scores.append(np.asarray(posterior.log_marginal()))
     if not np.isfinite(np.concatenate(scores)).all():

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import on_host
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.results.fit import Fit
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.results.panel_fit import PanelFit
@@ -50,9 +50,8 @@ def layers_of(fits: Fits, plot: str, kind: type = Result) -> list[Layer]:
     for _, fit, _ in layers:
         if not isinstance(fit, kind):
             raise TypeError(f"plot.{plot} needs {_NEEDS[kind]}; got {type(fit).__name__}")
-        if is_traced(fit) or np.ndim(fit.estimate) != 1:  # type: ignore[attr-defined]
-            raise TypeError(f"plot.{plot} needs concrete fits: call it outside jit and vmap")
-    return layers
+        fit.require_single(f"plot.{plot} needs concrete fits: call it outside jit and vmap")  # type: ignore[attr-defined]
+    return runner.read(layers)
 
 
 def require_same_units(layers: list[Layer], plot: str) -> None:
@@ -115,9 +114,9 @@ def dots(ax: Axes, x: Array, y: Array, color: Any) -> Any:
 
 def observed(fit: Any) -> tuple[Any, Array]:
     """The data, less any covariates' effects, and how many units each row stands for."""
-    data = on_host(fit.data)
-    data = data.adjusted(on_host(fit.coef)) if isinstance(fit, PanelFit) else data
-    counts = on_host(fit.procedure.frequencies()) if isinstance(fit, Fit) else 1.0
+    data = fit.data
+    data = data.adjusted(fit.coef) if isinstance(fit, PanelFit) else data
+    counts = fit.procedure.frequencies() if isinstance(fit, Fit) else 1.0
     return data, counts * ~np.asarray(data.missing())
 
 

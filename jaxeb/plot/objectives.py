@@ -6,15 +6,10 @@ import jax
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxeb.core.blocks import add_up_blocks
-from jaxeb.core.kernels import kernel
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, take
-from jaxeb.core.transforms import on_host
-from jaxeb.distributions.located import Located
-from jaxeb.distributions.posterior import Posterior
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, take
+from jaxeb.core.blocks import sum_rows
 from jaxeb.estimators.nonparametric.derivatives import NpmleProcedure
-from jaxeb.estimators.nonparametric.solve import best_prior
 from jaxeb.estimators.normal.criteria import risk_estimate
 from jaxeb.estimators.normal.derivatives import NormalProcedure
 from jaxeb.plot.canvas import (
@@ -29,13 +24,15 @@ from jaxeb.plot.canvas import (
     view,
 )
 from jaxeb.plot.priors import priors_at
+from jaxeb.priors.located import Located
+from jaxeb.priors.posterior import Posterior
 from jaxeb.results.fit import Fit
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.results.panel_fit import PanelFit
 from jaxeb.results.trained_fit import TrainedFit
 from jaxeb.solvers.convergence import gap_tolerance
-from jaxeb.solvers.mixture import Options
-from jaxeb.solvers.units import log_kernels
+from jaxeb.solvers.mixture.maximise import Options, fit_atoms
+from jaxeb.solvers.mixture.passes import log_kernels
 
 POINTS, HIGHEST_SLOPE = 512, 2.0
 TRIALS, SMALLEST_GAP = 14, 1e-10
@@ -68,7 +65,7 @@ def convergence(fits: Fits, ax: Axes | None = None) -> Axes:
     last, and any other fit shows only where it ended.
     """
     layers = layers_of(fits, "convergence", Fit)
-    paths, ax, entries = [_path(layer.fit) for layer in layers], axes(ax), []
+    paths, ax, entries = [runner.read(_path(layer.fit)) for layer in layers], axes(ax), []
     for (label, _, color), (steps, gaps) in zip(layers, paths, strict=True):
         shown = np.maximum(steps, 1), np.maximum(gaps, SMALLEST_GAP)
         entries.append((ax.loglog(*shown, "o-", color=color, markersize=3)[0], label))
@@ -119,7 +116,7 @@ def _slope_curve(fit: Any) -> tuple[Array, Array, Array]:
     """Points, D at them, and which of them are atoms."""
     if isinstance(fit, PanelFit):
         raise TypeError("plot.certificate needs one parameter for each unit, and a panel has two")
-    (data, counts), prior = observed(fit), on_host(fit.prior)
+    (data, counts), prior = observed(fit), fit.prior
     if isinstance(prior, Located):
         data, prior = prior.standardised(data), prior.standard
     rows = np.flatnonzero(counts)
@@ -134,22 +131,22 @@ def _slope_curve(fit: Any) -> tuple[Array, Array, Array]:
     return points, np.nan_to_num(slopes), np.isin(points, atoms)
 
 
-@in_float64
-@kernel()
+@runner.entry
+@runner.kernel()
 def _slopes(data: Any, log_marginals: Array, shares: Array, points: Array) -> Array:
     def of_block(block: tuple[Any, Array], shares: Array) -> Array:
         units, logs = block
         scale = logs - jax.vmap(type(units).log_constant)(units)
         return jax.numpy.exp(jax.numpy.minimum(log_kernels(units, points) - scale, 500.0)) @ shares
 
-    return add_up_blocks(of_block, (data, log_marginals), shares, len(points))
+    return sum_rows(of_block, (data, log_marginals), shares, len(points))
 
 
-@in_float64
+@runner.host_entry
 def _path(fit: Any) -> tuple[Array, Array]:
-    last, procedure = on_host(fit.convergence), fit.procedure
+    last, procedure = fit.convergence, fit.procedure
     if isinstance(fit, TrainedFit):
-        history = on_host(fit.history)
+        history = fit.history
         loss = history["held_out_loss" if fit.held_out.any() else "loss"]
         return history["step"], loss - loss.min() + np.nan_to_num(last.gap)
     if np.isnan(last.gap):
@@ -159,7 +156,7 @@ def _path(fit: Any) -> tuple[Array, Array]:
         problem = fit.data, procedure.weights, procedure.points, procedure.count.value
         for limit in np.unique(np.geomspace(1, max(1, last.steps), TRIALS).astype(int))[:-1]:
             options = Options(procedure.method.value, int(limit), procedure.max_atoms.value)
-            found = on_host(best_prior(*problem, options)[2])
+            found = runner.read(fit_atoms(*problem, options).convergence)
             if found.steps < last.steps:
                 gaps[int(found.steps)] = float(found.gap)
     return np.array(sorted(gaps)), np.array([gaps[steps] for steps in sorted(gaps)])
@@ -176,9 +173,9 @@ def _hyperparameters(fit: NormalFit) -> dict[str, float]:
 
 def _axis(fit: Any, at: int, spots: Array) -> Array:
     """A range that holds the fits, and over which the risk changes by a good part of itself."""
-    (data, counts), terms = observed(fit), on_host(fit.procedure.model.terms)
+    (data, counts), terms = observed(fit), fit.procedure.model.terms
     used = counts > 0
-    variance = np.median((data.se**2 + on_host(fit.prior.var))[used])
+    variance = np.median((data.se**2 + fit.prior.var)[used])
     column = np.broadcast_to((1.0, *terms.mean, terms.base, *terms.variance)[at], used.shape)[used]
     if at <= len(terms.mean):
         room = 0.7 * np.sqrt(variance / np.mean(column**2))
@@ -186,8 +183,8 @@ def _axis(fit: Any, at: int, spots: Array) -> Array:
     return np.linspace(0, 1, SIDE) ** 2 * max(2 * spots.max(), 0.7 * variance / column.mean())
 
 
-@in_float64
-@kernel()
+@runner.entry
+@runner.kernel()
 def _risks(data: Any, terms: Any, weighted: Array, points: Array) -> Array:
     def at(point: Array) -> Array:
         mu, coef, components = jax.numpy.split(point, [1, 1 + len(terms.mean)])

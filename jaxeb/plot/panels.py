@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_level
-from jaxeb.core.pytree import Array
-from jaxeb.core.transforms import on_host
 from jaxeb.plot.canvas import (
     DATA,
     GUIDE,
@@ -35,7 +35,7 @@ def joint_prior(fits: Fits, ax: Axes | None = None) -> Axes:
     """The atoms of the prior on mean and variance, with areas in proportion to their weights."""
     layers, ax, entries = layers_of(fits, "joint_prior", PanelFit), axes(ax), []
     for label, fit, color in layers:
-        prior = on_host(fit.prior)
+        prior = fit.prior
         shown = prior.weights > VISIBLE * prior.weights.max()
         x, y = (prior.atoms[name][shown] for name in ("mean", "variance"))
         ax.scatter(x, y, FULL_AREA * prior.weights[shown], color=color, alpha=0.55, linewidths=0)
@@ -60,7 +60,7 @@ def bayes_rule(
     layers = layers_of(fits, "bayes_rule", PanelFit)
     if of not in ("mean", "variance"):
         raise ValueError(f"of must be 'mean' or 'variance'; got {of!r}")
-    panel, seen = on_host(layers[0].fit.data), layers[0].fit.inputs()
+    panel, seen = layers[0].fit.data, layers[0].fit.inputs()
     if not (repeated := seen["sample_variance"] > 0).any():
         raise ValueError("plot.bayes_rule needs units whose rows vary")
     x, y = seen["sample_mean"][repeated], seen["sample_variance"][repeated]
@@ -149,7 +149,7 @@ def _surface(fit: Any, coefs: list[Any], radius: float) -> tuple[Array, Array, A
             known = ", ".join(map(repr, names or range(len(fit.coef))))
             raise ValueError(f"coefs must be among {known}; got {name!r}")
     chosen = [names.index(name) if name in names else name for name in coefs]
-    coef, covariance = on_host((fit.coef, fit.profile_covariance))
+    coef, covariance = runner.read((fit.coef, fit.profile_covariance))
     block = np.ix_(chosen, chosen)
     follow = np.linalg.solve(covariance[block], covariance[chosen])
     follow = np.linalg.cholesky(covariance[block]).T @ follow

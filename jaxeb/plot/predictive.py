@@ -5,13 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxeb.core.pytree import Array, take
-from jaxeb.core.transforms import on_host
-from jaxeb.data.binomial import BinomialData
-from jaxeb.data.normal import NormalData
-from jaxeb.data.poisson import PoissonData
-from jaxeb.data.student import StudentData
-from jaxeb.distributions.posterior import Posterior
+from jaxeb.core.arrays import Array, take
 from jaxeb.plot.canvas import (
     ALL_SHOWN,
     DATA,
@@ -26,6 +20,7 @@ from jaxeb.plot.canvas import (
 )
 from jaxeb.plot.priors import priors_at, some_units
 from jaxeb.plot.units import imprecision
+from jaxeb.priors.posterior import Posterior
 from jaxeb.results.fit import Fit
 from jaxeb.results.panel_fit import PanelFit
 
@@ -51,16 +46,9 @@ def marginal(fits: Fits, ax: Axes | None = None) -> Axes:
     return finish(ax, noting_outside("Raw estimate", raw, (low, high)), "Density", entries)
 
 
-def _sizes(data: Any) -> Array:
-    """What a count is divided by to give its raw estimate. None for other data."""
-    if isinstance(data, BinomialData):
-        return data.trials
-    return data.exposure if isinstance(data, PoissonData) else None
-
-
 def _edges(data: Any, low: float, high: float, bins: int) -> Array:
     """Counts of one size lie on a lattice, which the bins then follow."""
-    sizes = _sizes(data)
+    sizes = data.count_divisor()
     if sizes is None or np.ptp(sizes := sizes[~data.missing()]):
         return np.linspace(low, high, bins + 1)
     first, last = np.floor(low * sizes[0]), np.ceil(high * sizes[0])
@@ -74,7 +62,7 @@ def _curve(fit: Any, edges: Array) -> tuple[Array, Array]:
     rows, shares = some_units(counts, np.argsort(imprecision(fit)[0]))
     units, spacing = take(data, rows), values[1] - values[0]
     if isinstance(fit, PanelFit):
-        pairs = on_host(fit.prior).pairs().compact()
+        pairs = fit.prior.pairs().compact()
         means, variances = pairs.atoms["mean"], pairs.atoms["variance"]
 
         def of_unit(precision: float) -> Array:
@@ -83,14 +71,14 @@ def _curve(fit: Any, edges: Array) -> tuple[Array, Array]:
             return kernels @ (pairs.weights / np.sqrt(2 * np.pi * noise))
 
         return values, shares @ np.array([of_unit(each) for each in units.precision])
-    if (sizes := _sizes(units)) is not None:
+    if (sizes := units.count_divisor()) is not None:
         first = np.maximum(np.floor(edges[0] * sizes), 0)
         strides = np.ceil((edges[-1] * sizes - first + 1) / POINTS)
         seen = first + strides * np.arange(POINTS)[:, None]
         masses = _densities(fit, units, rows, seen) * strides * shares
         heights = np.histogram(seen / sizes, edges, weights=masses)[0] / np.diff(edges)
         return (edges[1:] + edges[:-1]) / 2, heights
-    if isinstance(units, NormalData | StudentData):
+    if units.normal_nodes:
         # A narrower peak would fall between the points.
         units = units.replace(se=np.maximum(units.se, spacing))
     elif units.whole or not np.array_equal(raw_estimates(units), _first(units)[1]):

@@ -6,15 +6,15 @@ import jax
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, take
-from jaxeb.core.transforms import on_host
-from jaxeb.distributions.base import joined
-from jaxeb.distributions.discrete import Discrete
-from jaxeb.distributions.draws import NormalDraws
-from jaxeb.distributions.mixture import Mixture
-from jaxeb.distributions.normal import Normal
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, take
 from jaxeb.plot.canvas import Fits, axes, finish, layers_of, observed
+from jaxeb.priors.base import joined
+from jaxeb.priors.discrete import Discrete
+from jaxeb.priors.draws import NormalDraws
+from jaxeb.priors.mixture import Mixture
+from jaxeb.priors.normal import Normal
+from jaxeb.reduce.rows import even_sample
 from jaxeb.results.fit import Fit
 from jaxeb.results.panel_fit import PanelFit
 
@@ -72,13 +72,11 @@ def some_units(counts: Array, order: Array = None) -> tuple[Array, Array]:
     rows = np.flatnonzero(counts) if order is None else order[counts[order] > 0]
     if len(rows) <= SOME_UNITS:
         return rows, counts[rows] / counts.sum()
-    levels = (np.arange(SOME_UNITS) + 0.5) / SOME_UNITS * counts.sum()
-    chosen = rows[np.searchsorted(np.cumsum(counts[rows]), levels)]
-    return chosen, np.full(SOME_UNITS, 1 / SOME_UNITS)
+    return rows[even_sample(counts[rows], SOME_UNITS)], np.full(SOME_UNITS, 1 / SOME_UNITS)
 
 
 def priors_at(prior: Any, rows: Array) -> Any:
-    shared, own = on_host(prior).split()
+    shared, own = runner.read(prior).split()
     return prior if own is None else joined(shared, take(own, rows))
 
 
@@ -89,7 +87,7 @@ def span(prior: Any, shares: Array) -> tuple[float, float]:
             prior.atoms, [TAIL, 1 - TAIL], weights=prior.weights, method="inverted_cdf"
         )
         return low, high
-    mean, sd = on_host(_moments(prior))
+    mean, sd = runner.read(_moments(prior))
     low, high = np.min(mean - 8 * sd), np.max(mean + 8 * sd)
     for _ in range(2):
         values = np.linspace(low, high, POINTS)
@@ -100,10 +98,10 @@ def span(prior: Any, shares: Array) -> tuple[float, float]:
 
 def _prior_of(fit: Any, of: str) -> tuple[Any, Array]:
     if isinstance(fit, PanelFit):
-        return on_host(fit.prior)[of], np.ones(1)
-    order = np.argsort(on_host(fit.prior.mean)) if np.ndim(fit.prior.mean) else None
+        return fit.prior[of], np.ones(1)
+    order = np.argsort(runner.read(fit.prior.mean)) if np.ndim(fit.prior.mean) else None
     rows, shares = some_units(observed(fit)[1], order)
-    return on_host(priors_at(fit.prior, rows)), shares
+    return runner.read(priors_at(fit.prior, rows)), shares
 
 
 def _is_on_a_grid(prior: Any) -> bool:
@@ -142,5 +140,5 @@ def _cdf(prior: Any, shares: Array, values: Array) -> Array:
     return np.broadcast_to(each, (len(values), len(shares))) @ shares
 
 
-_each_cdf = in_float64(jax.jit(lambda prior, values: prior.cdf(values[:, None])))
-_moments = in_float64(jax.jit(lambda prior: (prior.mean, prior.sd)))
+_each_cdf = runner.entry(jax.jit(lambda prior, values: prior.cdf(values[:, None])))
+_moments = runner.entry(jax.jit(lambda prior: (prior.mean, prior.sd)))

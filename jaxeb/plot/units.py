@@ -6,11 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxeb.core.blocks import map_rows
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_count
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array
-from jaxeb.core.transforms import on_host
 from jaxeb.plot.canvas import (
     DATA,
     GUIDE,
@@ -27,11 +25,11 @@ from jaxeb.plot.canvas import (
     require_same_units,
     view,
 )
+from jaxeb.reduce.rows import peaks
 from jaxeb.results.fit import Fit
 from jaxeb.results.panel_fit import PanelFit
 
 MOST_NAMED, LONGEST_NAME, MOST_JOINED = 40, 28, 100
-_SCALES = {"se": "Standard error", "trials": "Trials", "exposure": "Exposure"}
 
 
 def shrinkage(fits: Fits, ax: Axes | None = None) -> Axes:
@@ -87,7 +85,7 @@ def intervals(fits: Fits, ax: Axes | None = None, *, level: float = 0.95, most: 
     shown = min(as_count("most", most), len(ranked))
     ranks = np.linspace(0, len(ranked) - 1, shown).round().astype(int)
     rows, named = ranked[ranks], len(ranks) == len(ranked) <= MOST_NAMED
-    ends = [on_host(layer.fit.interval(level)) for layer in layers]
+    ends = [runner.read(layer.fit.interval(level)) for layer in layers]
     ax, entries = axes(ax, (6.0, max(4.0, 0.19 * len(rows) * named))), []
     gap = len(ranked) / len(ranks) * 0.7 / len(layers)
     for place, ((label, fit, color), (lower, upper)) in enumerate(zip(layers, ends, strict=True)):
@@ -117,19 +115,19 @@ def intervals(fits: Fits, ax: Axes | None = None, *, level: float = 0.95, most: 
 
 def imprecision(fit: Any) -> tuple[Array, str]:
     """What sets each unit's precision, and its name."""
-    data = on_host(fit.data)
+    data = fit.data
     if isinstance(fit, PanelFit):
         precision = np.where(data.missing(), np.nan, data.precision)
-        return np.sqrt(np.asarray(fit.posterior()["variance"].mean) / precision), _SCALES["se"]
-    for field, name in _SCALES.items():
-        if field in data.field_names():
-            return getattr(data, field), name
+        return np.sqrt(np.asarray(fit.posterior()["variance"].mean) / precision), "Standard error"
+    if data.interface is not None and data.interface.precision is not None:
+        field, name = data.interface.precision
+        return getattr(data, field), name
     return np.asarray(_widths(data)), "Width of the likelihood"
 
 
-@in_float64
+@runner.entry
 def _widths(data: Any) -> Array:
-    return map_rows(lambda unit: unit.peak()[1], data.harmless(), 8)
+    return peaks(data.filled())[1]
 
 
 def _shortened(label: Any) -> str:

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.covariates import as_features, require_same_columns
 from jaxeb.core.frames import column_names
-from jaxeb.core.pytree import Array, Static
-from jaxeb.core.transforms import on_host
-from jaxeb.data.base import Data
-from jaxeb.distributions.posterior import Posterior
-from jaxeb.distributions.surface import Surface
+from jaxeb.core.pytree import Static
+from jaxeb.families.base import Data
+from jaxeb.priors.posterior import Posterior
+from jaxeb.priors.surface import Surface
 from jaxeb.results.fit import Fit
 
 
@@ -24,6 +25,7 @@ class ConditionalFit(Fit):
     parameters: Array
     use_se: Static
 
+    @runner.host_entry
     def posterior(self, new_data: Data | None = None, covariates: Any = None) -> Posterior:
         """The exact posterior under the fitted prior. New units need their covariates."""
         if new_data is None and covariates is not None:
@@ -38,16 +40,22 @@ class ConditionalFit(Fit):
                 len(each) - self.use_se.value for each in (self.surface.basis.knots, columns)
             )
             raise ValueError(f"the fit had {fitted} column(s) of covariates; got {given}")
-        prior = on_host(self.surface).prior(self.prior.standard, columns, len(new_data))
+        prior = self.surface.prior(self.prior.standard, columns, len(new_data))
         return posterior.replace(prior=prior)
 
+    @runner.host_entry
+    def calibrated(self, new_data: Data | None = None, **terms: Any) -> Posterior:
+        return super().calibrated(new_data, **terms)
+
     def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
-        prior: Any = on_host(posterior.prior)
-        data: Any = on_host(posterior.data)
+        prior: Any = posterior.prior
+        data: Any = posterior.data
         noise, spread = np.where(data.missing(), np.nan, data.se) ** 2, np.asarray(prior.sd) ** 2
         shrunk = np.nan_to_num(noise / (noise + spread), nan=1.0)
         standard = super()._calibrated_prior(posterior, seen, terms)
-        return prior.replace(standard=standard, blur=shrunk**2 * prior.blur)
+        return prior.replace(
+            standard=standard, location_variance=shrunk**2 * prior.location_variance
+        )
 
     def _remedy(self) -> str:
         return "look for a covariate that explains it"
@@ -59,7 +67,7 @@ class ConditionalFit(Fit):
 
 
 def conditioning_columns(data: Any, covariates: Any, use_se: bool) -> list[Array]:
-    missing = on_host(data.missing())
+    missing = data.missing()
     columns = []
     if covariates is not None:
         features = as_features(covariates, missing, data.labels, fill=np.nan)

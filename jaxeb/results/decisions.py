@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxeb.core import xp
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_count, as_level
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array
-from jaxeb.core.shards import collected
-from jaxeb.distributions.posterior import Posterior
+from jaxeb.priors.posterior import Posterior
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,17 +20,11 @@ def running_rates(local: Array, missing: Array) -> Array:
 
     A `missing` unit keeps its own, and counts in no other's.
     """
-    local, missing = collected((local, missing))
-    xp = namespace(local, missing)
     ordered = xp.where(missing, np.nan, local)
     ordered = ordered[order := xp.argsort(ordered)]
     means = xp.cumsum(ordered) / xp.arange(1, len(local) + 1)
     means = means[xp.searchsorted(ordered, ordered, side="right") - 1]
-    if xp is np:
-        ordered[order] = means
-    else:
-        ordered = means.at[order].set(means)
-    return xp.where(missing, local, ordered + 0 * local)
+    return xp.where(missing, local, xp.unsorted(means, order) + 0 * local)
 
 
 def rank_draws(posterior: Posterior, key: Any, draws: int | None) -> np.ndarray:

@@ -5,13 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array
-from jaxeb.core.transforms import on_host
-from jaxeb.data.binomial import BinomialData
-from jaxeb.data.normal import NormalData, is_normal
-from jaxeb.data.poisson import PoissonData
-from jaxeb.data.student import StudentData
+from jaxeb.core.arrays import Array, Scalar
+from jaxeb.families.base import Data, is_normal
 
 SIGNIFICANT = 0.01
 
@@ -51,20 +46,11 @@ class Dependence(NamedTuple):
         return f"effects depend on precision (p = {self.p_value:.2g}), so {remedy}"
 
 
-@in_float64
-def dependence_of(data: Any, prior: Any, counts: Array) -> Dependence:
-    data = on_host(data)
-    mean, spread = np.asarray(prior.mean), np.asarray(prior.sd) ** 2
-    with np.errstate(all="ignore"):
-        if isinstance(data, NormalData | StudentData):
-            noise = data.se**2
-        elif isinstance(data, PoissonData):
-            noise = mean / data.exposure
-        elif isinstance(data, BinomialData):
-            noise = mean * (1 - mean) / data.trials
-        else:
-            return Dependence(np.nan, np.nan, np.nan)
-        return Dependence.of(data.raw() - mean, noise, spread, counts, is_normal(data))
+def dependence_of(data: Data, prior: Any, counts: Scalar) -> Dependence:
+    mean, spread = prior.mean, prior.sd**2
+    if (noise := data.sampling_variance(mean)) is None:
+        return Dependence(np.nan, np.nan, np.nan)
+    return Dependence.of(data.raw() - mean, noise, spread, counts, is_normal(data))
 
 
 def _mid_ranks(values: Array) -> Array:

@@ -1,26 +1,22 @@
 """A fitted prior together with its data."""
 
-from collections.abc import Callable
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import jax
-import numpy as np
 
-from jaxeb.core import shards
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_level, as_number, is_weighted, require_concrete
-from jaxeb.core.findings import warn
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import on_host
-from jaxeb.data.base import Data, require_data
-from jaxeb.data.normal import is_normal, require_normal
-from jaxeb.distributions.interpolated import Interpolated
-from jaxeb.distributions.posterior import NO_NULL, Posterior
+from jaxeb.core.findings import warn_of
+from jaxeb.families.base import Data, is_normal, require_data, require_normal
+from jaxeb.priors.posterior import NO_NULL, Posterior
 from jaxeb.results.decisions import rank_draws, rank_table, running_rates
 from jaxeb.results.dependence import Dependence, dependence_of
 from jaxeb.results.procedure import Procedure, stein_risk
 from jaxeb.results.table import Result
 from jaxeb.solvers.convergence import Convergence
+from jaxeb.uncertainty.interpolated import Interpolated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,6 +43,7 @@ class Fit(Result):
             prior=self.prior, data=self.data if new_data is None else new_data
         )
 
+    @runner.host_entry
     def sure(self, loss: str | None = None) -> Array:
         """Stein's estimate of the mean squared error of `estimate`, the prior's fitting included.
 
@@ -55,8 +52,9 @@ class Fit(Result):
         """
         require_normal(self.data, "Stein's risk estimate")
         own = self.procedure.weighs_by_precision()
-        return stein_risk(shards.collected(self), own if loss is None else is_weighted(loss))
+        return stein_risk(self, own if loss is None else is_weighted(loss))
 
+    @runner.entry
     def calibrated(self, new_data: Data | None = None, **terms: Any) -> Posterior:
         """Each unit's uncertainty, allowing for the prior's being estimated and perhaps wrong.
 
@@ -66,6 +64,7 @@ class Fit(Result):
         prior = self._calibrated_prior(posterior, new_data is None, terms)
         return Interpolated.unchecked(prior=prior, data=posterior.data)
 
+    @runner.entry
     def interval(
         self, level: float = 0.95, new_data: Data | None = None, **terms: Any
     ) -> tuple[Array, Array]:
@@ -75,14 +74,16 @@ class Fit(Result):
         """
         return self._interval(level, self._means(new_data, terms)[0], new_data, terms)
 
+    @runner.host_entry
     def lfsr(self, new_data: Data | None = None, **terms: Any) -> Array:
         """The local false sign rate: that of `calibrated`, or more if some effects may be 0."""
         effects = self._effects(self.calibrated(new_data, **terms))
-        second = self._once("_signs", self._null_leaning)
+        second = runner.once(self, "signs", self._null_leaning)
         if second is None:
             return effects.lfsr()
         return second.lfsr(effects.data, effects.lfsr(), self._own_marginals(new_data, terms))
 
+    @runner.host_entry
     def svalue(self) -> Array:
         """The expected share of wrong signs among the units whose sign is at least as sure."""
         return self._running(self.lfsr())
@@ -90,10 +91,12 @@ class Fit(Result):
     def lfdr(self) -> Array:
         raise TypeError(NO_NULL)
 
+    @runner.host_entry
     def qvalue(self) -> Array:
         """The expected share of nulls among the units that are at least as surely not null."""
         return self._running(self.lfdr())
 
+    @runner.host_entry
     def ranks(
         self, level: float = 0.95, top: int | None = None, key: Any = 0, draws: int | None = None
     ) -> "pd.DataFrame":
@@ -102,11 +105,11 @@ class Fit(Result):
         Rank 1 is the largest effect. The figures come from `draws` of `calibrated`.
         """
         require_concrete("ranks", self)
-        shards.require_one_process(self)
         return rank_table(
             rank_draws(self._effects(self.calibrated()), key, draws), level, top, self.data.labels
         )
 
+    @runner.host_entry
     def select(
         self, fdr: float = 0.1, *, above: Any = None, below: Any = None, top: int | None = None
     ) -> Array:
@@ -120,28 +123,31 @@ class Fit(Result):
             raise ValueError("give at most one of above, below and top")
         if above is not None:
             above = as_number("above", above)
-            errors = self._wary_of_zeros(effects.cdf(above), above >= 0)
+            errors = self._at_least_lfsr(effects.cdf(above), above >= 0)
         elif below is not None:
             below = as_number("below", below)
             errors = 1 - effects.cdf(below - (abs(below) * 3e-16 + 1e-300))
-            errors = self._wary_of_zeros(errors, below <= 0)
+            errors = self._at_least_lfsr(errors, below <= 0)
         elif top is not None:
             errors = 1 - self.ranks(top=top)["top_probability"].to_numpy()
         else:
             errors = self._error_rates()
         return (self._running(errors) <= fdr) & ~self.data.missing()
 
+    @runner.host_entry
     def dependence(self) -> Dependence:
         """A test of whether the effects, about their priors, are related to precision."""
         require_concrete("dependence", self)
-        return dependence_of(self.data, self.prior, on_host(self.procedure.frequencies()))
+        return dependence_of(self.data, self.prior, self.procedure.frequencies())
 
+    @runner.host_entry
     def summaries(
         self, new_data: Data | None = None, level: float = 0.95, **terms: Any
     ) -> dict[str, Array]:
         (means, unexplained), lfsr = self._means(new_data, terms), self.lfsr(new_data, **terms)
-        if not is_traced(unexplained) and len(rows := np.flatnonzero(unexplained)):
-            warn("the prior cannot explain some new units, which get their calibrated means", rows)
+        warn_of(
+            unexplained, "the prior cannot explain some new units, which get their calibrated means"
+        )
         lower, upper = self._interval(level, means, new_data, terms)
         return {
             "posterior_mean": means,
@@ -152,18 +158,11 @@ class Fit(Result):
             "svalue": self._running(lfsr, new_data),
         }
 
+    @runner.entry
     def calibration(self) -> Any:
         """What stands in for the prior in `calibrated`."""
         require_data(self.data)
-        return self._once("_calibration", lambda: self.procedure.calibrate(self))
-
-    def _once(self, name: str, learn: Callable[[], Any]) -> Any:
-        learnt = vars(self)
-        if name not in learnt:
-            if is_traced(value := learn()):
-                return value
-            learnt[name] = value
-        return learnt[name]
+        return runner.once(self, "calibration", lambda: self.procedure.calibrate(self))
 
     def _null_leaning(self) -> Any:
         data = self._effects(self.calibrated()).data
@@ -177,9 +176,9 @@ class Fit(Result):
     def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
         return self.calibration() if seen else self.calibration().of_new_units(posterior.data)
 
-    def _wary_of_zeros(self, errors: Array, claims_a_sign: Array) -> Array:
+    def _at_least_lfsr(self, errors: Array, claims_a_sign: Array) -> Array:
         """A claim that implies a sign is no surer than that sign."""
-        return namespace(errors).maximum(errors, self.lfsr() * claims_a_sign)
+        return xp.maximum(errors, self.lfsr() * claims_a_sign)
 
     def _means(self, new_data: Data | None, terms: dict[str, Any]) -> tuple[Array, Array]:
         """The means, and the new units for which the exact one is absurd: the prior has no weight
@@ -190,14 +189,13 @@ class Fit(Result):
         calibrated = self._effects(self.calibrated(new_data, **terms))
         cautious = calibrated.mean
         unexplained = abs(exact - cautious) > UNEXPLAINED * calibrated.sd
-        return namespace(exact, cautious).where(unexplained, cautious, exact), unexplained
+        return xp.where(unexplained, cautious, exact), unexplained
 
     def _interval(
         self, level: float, means: Array, new_data: Data | None, terms: dict[str, Any]
     ) -> tuple[Array, Array]:
         tail = (1 - as_level(level)) / 2
         ends = self._effects(self.calibrated(new_data, **terms)).quantile([tail, 1 - tail])
-        xp = namespace(ends, means)
         return xp.minimum(ends[0], means), xp.maximum(ends[1], means)
 
     def _running(self, local: Array, new_data: Data | None = None) -> Array:
@@ -220,9 +218,9 @@ class Fit(Result):
             "log-likelihood": f"{float(self.log_likelihood):,.4f}",
             "solver": str(self.convergence),
         }
-        if shards.spans_processes(self.data):
-            return lines
-        return lines | {"dependence": self.dependence().describe(self._remedy())}
+        with contextlib.suppress(runner.SeveralProcessesError):
+            lines["dependence"] = self.dependence().describe(self._remedy())
+        return lines
 
 
 class SmoothFit(Fit):

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
+from jaxeb.core.pytree import Pytree
 from jaxeb.solvers.convergence import Convergence
 
 
@@ -14,8 +16,15 @@ class MixtureFit(Pytree):
     convergence: Convergence
 
     def __repr__(self) -> str:
-        if is_traced(self) or np.ndim(self.log_likelihood):
-            return f"MixtureFit(weights of shape {self.weights.shape}, traced or batched)"
+        return (
+            self._describe()
+            or f"MixtureFit(weights of shape {self.weights.shape}, traced or batched)"
+        )
+
+    @runner.inspects
+    def _describe(self) -> str | None:
+        if np.ndim(self.log_likelihood):
+            return None
         used = np.count_nonzero(np.asarray(self.weights))
         return (
             f"Mixture of {used:,} out of {len(self.weights):,} columns\n"

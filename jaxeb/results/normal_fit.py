@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array
 from jaxeb.core.covariates import require_same_columns
+from jaxeb.core.findings import require
 from jaxeb.core.frames import Names, column_names
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array, is_traced
 from jaxeb.core.sums import weighted_sum
-from jaxeb.data.base import Data
-from jaxeb.distributions.base import safe_sqrt
-from jaxeb.distributions.posterior import Posterior
-from jaxeb.distributions.terms import Terms
+from jaxeb.families.base import Data
+from jaxeb.priors.base import safe_sqrt
+from jaxeb.priors.posterior import Posterior
+from jaxeb.priors.terms import Terms
 from jaxeb.results.fit import Fit
 
 
@@ -34,28 +35,34 @@ class NormalFit(Fit):
     base_variance: Array
 
     @property
+    @runner.entry
     def lam(self) -> Array:
         return self.components[..., 0][()]
 
     @property
+    @runner.entry
     def mu_se(self) -> Array:
         return self._standard_errors()[..., 0][()]
 
     @property
+    @runner.entry
     def coef_se(self) -> Array:
         return self._standard_errors()[..., 1 : 1 + self.coef.shape[-1]]
 
     @property
+    @runner.entry
     def components_se(self) -> Array:
         return self._standard_errors()[..., 1 + self.coef.shape[-1] :]
 
     @property
+    @runner.entry
     def lam_se(self) -> Array:
         return self.components_se[..., 0][()]
 
     @property
+    @runner.entry
     def delta_se(self) -> Array:
-        xp, first = namespace(self.delta), 1 + self.coef.shape[-1]
+        first = 1 + self.coef.shape[-1]
         delta = xp.where(xp.isfinite(self.delta), self.delta, np.nan)
         own = self.components_se[..., 1:] ** 2
         with_lam = self.covariance[..., first, first + 1 :]
@@ -64,6 +71,7 @@ class NormalFit(Fit):
         variance = xp.where(variance < 1e-14 * own, 0.0, variance)
         return safe_sqrt(variance) / self.components[..., :1]
 
+    @runner.entry
     def posterior(
         self,
         new_data: Data | None = None,
@@ -82,11 +90,11 @@ class NormalFit(Fit):
 
     def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
         known = self.procedure.model.terms if seen else self._new_terms(posterior.data, **terms)  # type: ignore[attr-defined]
-        rows, xp = (1.0, *known.mean), namespace(self.covariance)
+        rows = (1.0, *known.mean)
         covariance = xp.nan_to_num(self.covariance[: len(rows), : len(rows)])
-        doubt = weighted_sum(rows, [weighted_sum(line, rows) for line in covariance])
-        doubt = namespace(doubt).maximum(doubt, 0.0)
-        return self.calibration().replace(prior=posterior.prior, mean_doubt=doubt)
+        variance = weighted_sum(rows, [weighted_sum(line, rows) for line in covariance])
+        variance = xp.maximum(variance, 0.0)
+        return self.calibration().replace(prior=posterior.prior, mean_variance=variance)
 
     def _new_terms(
         self,
@@ -100,8 +108,10 @@ class NormalFit(Fit):
             require_same_columns(argument, self.term_names(argument), column_names(values))
         if base_variance is None:
             base_variance = self.base_variance
-            if not is_traced(base_variance) and np.isnan(np.asarray(base_variance)):
-                raise ValueError("the fit had a base_variance for each unit; new units need theirs")
+            require(
+                ~xp.isnan(base_variance),
+                "the fit had a base_variance for each unit; new units need theirs",
+            )
         terms = Terms.checked(new_data, variance_terms, base_variance, mean_terms)
         for argument, fitted_values, columns in (
             ("variance_terms", self.delta, terms.variance),
@@ -122,7 +132,6 @@ class NormalFit(Fit):
         return terms.prior(self.mu, self.coef, self.components)
 
     def _standard_errors(self) -> Array:
-        xp = namespace(self.covariance)
         return safe_sqrt(xp.diagonal(self.covariance, axis1=-2, axis2=-1))
 
     def _lines(self) -> dict[str, str]:

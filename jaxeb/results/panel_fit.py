@@ -5,18 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_columns, as_floats, as_level, row_labels
 from jaxeb.core.covariates import as_covariates, require_same_columns
-from jaxeb.core.derivatives import without_derivatives
 from jaxeb.core.findings import enforce, warn
 from jaxeb.core.frames import column_names
-from jaxeb.core.places import namespace
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import on_host
-from jaxeb.data.panel import PanelData
-from jaxeb.distributions.joint import Independent, NextRow, UnitMean, UnitVariance, WithNextRow
-from jaxeb.distributions.posterior import Posterior
+from jaxeb.families.panel import PanelData
+from jaxeb.priors.joint import Independent, NextRow, UnitMean, UnitVariance, WithNextRow
+from jaxeb.priors.posterior import Posterior
 from jaxeb.results.dependence import Dependence
 from jaxeb.results.fit import Fit
 from jaxeb.solvers.convergence import gap_tolerance
@@ -39,16 +36,18 @@ class PanelFit(Fit):
     centre: Array
 
     @property
+    @runner.entry
     def coef_se(self) -> Array:
         reason = "a panel's standard errors come from probes of the profile, and have no derivative"
-        covariance = without_derivatives(self.coef_covariance, reason)
-        xp = namespace(covariance)
+        covariance = runner.without_derivatives(self.coef_covariance, reason)
         return xp.sqrt(xp.diagonal(covariance, axis1=-2, axis2=-1))
 
+    @runner.host_entry
     def posterior(self, new_data: Any = None) -> dict[str, Posterior]:  # type: ignore[override]
         """The marginal posteriors of each unit's "mean" and "variance", under the fitted prior."""
         return {name: self._view(name, new_data) for name in ("mean", "variance")}
 
+    @runner.host_entry
     def bayes_rule(
         self, sample_mean: Any, sample_variance: Any, count: Any, precision: Any = 1.0
     ) -> dict[str, Array]:
@@ -59,9 +58,9 @@ class PanelFit(Fit):
         given = {"sample_mean": sample_mean, "sample_variance": sample_variance}
         given |= {"count": count, "precision": precision}
         arrays = [as_floats(name, values) for name, values in given.items()]
-        arrays = namespace(*arrays).broadcast_arrays(*arrays)
+        arrays = xp.broadcast_arrays(*arrays)
         mean, variance, count, precision = (array.ravel() for array in arrays)
-        variance = namespace(*arrays).where(count == 1, 0.0, variance)
+        variance = xp.where(count == 1, 0.0, variance)
         enforce(
             {
                 "sample_mean must be finite": abs(mean) < np.inf,
@@ -74,6 +73,7 @@ class PanelFit(Fit):
         posteriors = self.posterior(PanelData.of_samples(*statistics, self.coef.shape[-1]))
         return {name: each.mean.reshape(arrays[0].shape)[()] for name, each in posteriors.items()}
 
+    @runner.host_entry
     def predictive(
         self, covariates: Any = None, precision: Any = None, new_data: Any = None
     ) -> Posterior:
@@ -82,13 +82,13 @@ class PanelFit(Fit):
         panel: Any = posterior.data
         for name, values in ("covariates", covariates), ("precision", precision):
             _require_unit_order(name, row_labels(values), (new_data or self.data).labels)
-        if precision is None and not is_traced(panel) and (panel.precision != panel.count).any():
+        if precision is None and runner.known((panel.precision != panel.count).any()):
             raise ValueError("the rows had a precision, so the next ones need precision= too")
         precision = 1.0 if precision is None else precision
         precision = as_columns({"the units": panel.count, "precision": precision})["precision"]
         x = as_covariates("covariates", covariates, len(panel))
         self._check_covariates(len(x), column_names(covariates))
-        table = namespace(*x).array(x).reshape(-1, len(panel)).T
+        table = xp.array(x).reshape(-1, len(panel)).T
         enforce(
             {
                 "precision must be finite and positive": (precision > 0) & (precision < np.inf),
@@ -99,7 +99,7 @@ class PanelFit(Fit):
             data=WithNextRow.unchecked(precision=precision, covariates=table, past=panel)
         )
 
-    @in_float64
+    @runner.host_entry
     def profile(self, coefs: Any) -> Array:
         """The log-likelihood, maximised over the prior, at each row of `coefs`.
 
@@ -121,7 +121,7 @@ class PanelFit(Fit):
             warn("the fit of the prior did not converge at some coefs", short)
         return values.reshape(coefs.shape[:-1])[()]
 
-    @in_float64
+    @runner.host_entry
     def coef_interval(self, level: float = 0.95, widen: bool = True) -> tuple[Array, Array]:
         """The lower and upper ends of each coefficient's likelihood-ratio interval.
 
@@ -129,7 +129,7 @@ class PanelFit(Fit):
         """
         level = as_level(level)
         profile, top = self._at_top()
-        covariance, widened = on_host((self.profile_covariance, self.coef_covariance))
+        covariance, widened = self.profile_covariance, self.coef_covariance
         ratios = np.diag(widened if widen else covariance) / np.diag(covariance)
         deviations = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(ratios)
         lower, upper = (
@@ -139,20 +139,23 @@ class PanelFit(Fit):
         return lower, upper
 
     def inputs(self, new_data: Any = None) -> dict[str, Array]:
-        return self._panel(new_data).adjusted(on_host(self.coef)).columns()
+        return runner.read(self._panel(new_data)).adjusted(runner.read(self.coef)).columns()
 
+    @runner.host_entry
     def calibrated(self, new_data: Any = None) -> dict[str, Posterior]:  # type: ignore[override]
         """The uncertainty about each unit's "mean" and "variance". `interval` is for the mean."""
         return self.calibration().posteriors(self, self._panel(new_data), seen=new_data is None)
 
+    @runner.host_entry
     def dependence(self) -> Dependence:
-        panel, prior = self._panel(None).adjusted(on_host(self.coef)), on_host(self.prior)
+        panel, prior = self._panel(None).adjusted(self.coef), self.prior
         noise = np.asarray(prior["variance"].mean) / np.where(
             panel.missing(), np.nan, panel.precision
         )
-        mean, sd = on_host((prior["mean"].mean, prior["mean"].sd))
+        mean, sd = prior["mean"].mean, prior["mean"].sd
         return Dependence.of(panel.mean - mean, noise, sd**2, 1.0, normal=False)
 
+    @runner.host_entry
     def summaries(
         self, new_data: Any = None, level: float = 0.95, **terms: Any
     ) -> dict[str, Array]:
@@ -168,7 +171,7 @@ class PanelFit(Fit):
         return "make the log of each unit's total precision a covariate in eb.PanelData"
 
     def _view(self, name: str, new_data: Any) -> Posterior:
-        pairs, coef = on_host(self.prior).pairs(), on_host(self.coef)
+        pairs, coef = self.prior.pairs(), self.coef
         views = {
             "mean": UnitMean(pairs),
             "variance": UnitVariance(pairs),
@@ -182,7 +185,7 @@ class PanelFit(Fit):
         elif not isinstance(panel, PanelData):
             raise TypeError(f"new_data must be PanelData; got {type(panel).__name__}")
         self._check_covariates(panel.pilot.shape[-1], panel.covariate_names)
-        return on_host(panel)
+        return panel
 
     def _check_covariates(self, count: int, names: Any) -> None:
         if np.ndim(self.coef) != 1:
@@ -192,11 +195,10 @@ class PanelFit(Fit):
         require_same_columns("covariates", self.data.covariate_names, names)
 
     def _at_top(self) -> tuple[Profile, Point]:
-        if is_traced(self) or np.ndim(self.coef) != 1:
-            raise TypeError("profiles need one concrete fit: call this outside jit and vmap")
+        self.require_single("profiles need one concrete fit: call this outside jit and vmap")
         if not len(self.coef):
             raise ValueError("the panel has no covariates, so there are no coefficients to profile")
-        panel, prior, coef, centre = on_host((self.data, self.prior, self.coef, self.centre))
+        panel, prior, coef, centre = self.data, self.prior, self.coef, self.centre
         grid = Grid(prior.means + centre @ coef, prior.variances)
         weights = Weights(prior.table, np.nan, np.nan, 0)
         top = Point(coef, float(self.log_likelihood), 0 * coef, weights)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from jaxeb.core.pytree import Array
-from jaxeb.data.base import Data
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
+from jaxeb.families.base import Data
 from jaxeb.results.fit import Fit
 
 
@@ -15,14 +16,17 @@ class SparseFit(Fit):
     scale: Array
 
     @property
+    @runner.entry
     def null_weight(self) -> Array:
         return self.prior.weights[0]
 
+    @runner.host_entry
     def lfdr(self, new_data: Data | None = None) -> Array:
         """The local false discovery rate: the calibrated chance that an effect is the null."""
         calibrated = self.calibrated(new_data)
         return calibrated.replace(prior=calibrated.prior.first).lfdr()  # type: ignore[attr-defined]
 
+    @runner.host_entry
     def summaries(
         self, new_data: Data | None = None, level: float = 0.95, **terms: Any
     ) -> dict[str, Array]:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxeb.core import shards
-from jaxeb.core.pytree import Array, Pytree, is_traced
-from jaxeb.core.transforms import on_host
-from jaxeb.data.base import Data
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
+from jaxeb.core.checks import require_static
+from jaxeb.core.pytree import Pytree
+from jaxeb.families.base import Data
 from jaxeb.results.saving import save
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Result(Pytree):
         """The result columns of `to_frame`, as arrays."""
         raise NotImplementedError
 
+    @runner.host_entry
     def to_frame(self, new_data: Data | None = None, **options: Any) -> "pd.DataFrame":
         """One row per unit, under the input's labels: the data, and then the results.
 
@@ -35,9 +37,8 @@ class Result(Pytree):
         """
         import pandas as pd
 
-        if is_traced(self):
-            raise TypeError("to_frame() needs concrete values: call it outside jit and vmap")
-        inputs = {name: on_host(each) for name, each in self.inputs(new_data).items()}
+        require_static("to_frame() needs concrete values: call it outside jit and vmap", self)
+        inputs = dict(self.inputs(new_data))
         results = self.summaries(new_data, **options)
         # Each is copied once, so that editing the table leaves the fit alone.
         columns = {
@@ -47,10 +48,15 @@ class Result(Pytree):
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
         """Write the fit and its data to a file for `eb.load`, with any plain `notes` of yours."""
-        if is_traced(self) or np.ndim(self.estimate) != 1:
-            raise TypeError("save() needs one concrete fit: call it outside jit and vmap")
-        shards.require_one_process(self)
-        save(self if notes is None else self.replace(_notes=dict(notes)), path)
+        self.require_single("save() needs one concrete fit: call it outside jit and vmap")
+        fit = runner.read(self)
+        save(fit if notes is None else fit.replace(_notes=dict(notes)), path)
+
+    def require_single(self, message: str) -> None:
+        """Raise if this is traced, or a batch."""
+        require_static(message, self)
+        if np.ndim(self.estimate) != 1:
+            raise TypeError(message)
 
     @property
     def notes(self) -> dict[str, Any]:
@@ -65,9 +71,10 @@ class Result(Pytree):
 
     def _summary(self) -> tuple[str, dict[str, str]]:
         name = type(self).__name__
-        if is_traced(self) or np.ndim(self.estimate) != 1:
+        lines = runner.inspects(type(self)._lines)(self) if np.ndim(self.estimate) == 1 else None
+        if lines is None:
             return f"{name}({self.data!r}, traced or batched)", {}
-        return f"{name} for {self.data!r}", self._lines()
+        return f"{name} for {self.data!r}", lines
 
     def __repr__(self) -> str:
         title, lines = self._summary()
@@ -86,3 +93,15 @@ class Result(Pytree):
             '<table class="tex2jax_ignore mathjax_ignore">'
             f'<tr><th colspan="2" {left}>{html.escape(title)}</th></tr>{rows}</table>'
         )
+
+
+class Rule(Result):
+    """A map from observations to estimates, learnt from `data`. It has no posterior."""
+
+    def predict(self, new_data: Data) -> Array:
+        """The same map, applied to other units."""
+        raise NotImplementedError
+
+    @runner.host_entry
+    def summaries(self, new_data: Data | None = None) -> dict[str, Array]:
+        return {"shrunk_estimate": self.estimate if new_data is None else self.predict(new_data)}

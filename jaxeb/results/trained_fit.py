@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, head
 from jaxeb.core.covariates import as_features, require_same_columns
 from jaxeb.core.frames import column_names
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array
-from jaxeb.data.base import Data
-from jaxeb.distributions.base import Distribution
-from jaxeb.distributions.posterior import Posterior
-from jaxeb.distributions.robust import Robust
+from jaxeb.families.base import Data
+from jaxeb.priors.base import Distribution, joined
+from jaxeb.priors.posterior import Posterior
 from jaxeb.results.fit import Fit
+from jaxeb.uncertainty.robust import Robust
 
 
 class TrainedFit(Fit):
@@ -23,6 +23,7 @@ class TrainedFit(Fit):
     history: dict[str, Array]
     held_out: Array
 
+    @runner.host_entry
     def posterior(self, new_data: Data | None = None, covariates: Any = None) -> Posterior:
         """The exact posterior under the trained prior. New units need their covariates."""
         if new_data is None and covariates is not None:
@@ -35,7 +36,7 @@ class TrainedFit(Fit):
                 )
             require_same_columns("covariates", vars(self).get("_names"), column_names(covariates))
             features = as_features(covariates, posterior.data.missing(), posterior.data.labels)
-            prior = in_float64(prior_of)(vars(self)["_model"], self.params, features)
+            prior = prior_of(vars(self)["_model"], self.params, features)
             return Posterior(prior, posterior.data)
         if new_data is not None and self.prior.split()[1] is not None:
             raise ValueError(
@@ -55,11 +56,17 @@ class TrainedFit(Fit):
         return super()._lines() | ({"held out": f"{held_out:,} units"} if held_out else {})
 
 
-def prior_of(model: Any, params: Any, features: Array) -> Distribution:
-    prior = model(params) if features is None else model(params, features)
+def prior_of(model: Any, params: Any, features: Array | None) -> Distribution:
+    # The model's own operations compile for each shape, so it sees a class of sizes.
+    prior = runner.read(
+        model(params) if features is None else model(params, runner.padded(features))
+    )
     if not isinstance(prior, Distribution):
         raise TypeError(
             "model must return a prior: eb.Normal, eb.Discrete or eb.Mixture; "
             f"got {type(prior).__name__}"
         )
-    return prior
+    shared, own = prior.split()
+    if features is None or own is None:
+        return prior
+    return joined(shared, head(own, len(features))) if shared else head(prior, len(features))

@@ -1,12 +1,14 @@
 """The report that every solver returns."""
 
 import enum
+from collections.abc import Mapping
 
 import numpy as np
 
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.findings import warn
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array, Pytree, is_traced
+from jaxeb.core.pytree import Pytree
 
 
 class Status(enum.IntEnum):
@@ -46,7 +48,7 @@ _MESSAGES = {
 
 def gap_tolerance(total_weight: Array) -> Array:
     """The gap, in nats, at or below which a fit of this many units has converged."""
-    return namespace(total_weight).maximum(1e-3, 1e-7 * total_weight)
+    return xp.maximum(1e-3, 1e-7 * total_weight)
 
 
 class Convergence(Pytree):
@@ -58,14 +60,30 @@ class Convergence(Pytree):
     steps: Array
     status: Array
 
+    @classmethod
+    def judged(
+        cls,
+        converged: Scalar,
+        gap: Scalar,
+        steps: Scalar,
+        causes: Mapping[Status, Scalar],
+        success: Status = Status.CONVERGED,
+    ) -> "Convergence":
+        """A failure gets the status of the first of `causes` that holds, or else has stalled."""
+        status = np.int64(Status.STALLED)
+        for code, holds in reversed([(success, converged), *causes.items()]):
+            status = xp.where(holds, np.int64(code), status)
+        return Convergence(converged, gap, steps, status)
+
     @property
     def message(self) -> str:
         """The outcome in words, with a remedy. For a batch, each outcome that occurred."""
         return "; ".join(_MESSAGES[Status(code)] for code in np.unique(self.status))
 
+    @runner.inspects
     def announce(self) -> None:
         """Warn unless converged, and raise if the solver could not even start."""
-        if np.asarray(self.converged):
+        if self.converged:
             return
         if self.status == Status.TOO_FEW_ATOMS and self.steps == 0:
             raise ValueError(
@@ -75,12 +93,16 @@ class Convergence(Pytree):
         warn(f"the fit did not converge: {self}")
 
     def __repr__(self) -> str:
-        if is_traced(self) or np.ndim(self.gap):
+        if self._outcome() is None:
             return f"Convergence(converged={self.converged}, gap={self.gap}, steps={self.steps})"
         return f"Convergence({self})"
 
     def __str__(self) -> str:
-        if is_traced(self) or np.ndim(self.gap):
-            return repr(self)
+        return self._outcome() or repr(self)
+
+    @runner.inspects
+    def _outcome(self) -> str | None:
+        if np.ndim(self.gap):
+            return None
         gap = "" if np.isnan(self.gap) else f"gap {float(self.gap):.2g} nats "
         return f"{self.message} ({gap}after {int(self.steps):,} steps)"

@@ -8,16 +8,16 @@ import numpy as np
 from jax import lax
 from numpy.polynomial import chebyshev, polynomial
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.blocks import block
-from jaxeb.core.kernels import kernel
-from jaxeb.core.pytree import Array
 
 TERMS = 12  # good to about 1e-11 of a kernel's height
 REACH = 9  # cells; a kernel has then fallen by 1e-17
 CELLS_PER_BLOCK = 256
 
 
-@kernel("slots")
+@runner.kernel("slots")
 def gauss_transform(points: Array, weights: Array, slots: int) -> tuple[Array, Array]:
     """The sum over j of weights[j] exp(-(x - points[j])² / 2) at each point x, and its slope.
 

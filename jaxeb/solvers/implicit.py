@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core.derivatives import nonzero, partial_jvp
-from jaxeb.core.pytree import Array, Pytree
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, nan_unless
+from jaxeb.core.pytree import Pytree
 
 # With its diagonal scaled to 1, a Jacobian whose inverse exceeds this is singular to rounding.
 LARGEST_INVERSE = 1e14
@@ -32,8 +33,8 @@ class Conditions(Pytree):
         """The residual and its Jacobian."""
         return self.residual(point), jax.jacfwd(self.residual)(point)
 
-    def newton_step(self, point: Array, room: Array) -> "Step":
-        return _bounded_newton(*self.expansion(point), room)
+    def newton_step(self, point: Array, headroom: Array) -> "Step":
+        return _bounded_newton(*self.expansion(point), headroom)
 
 
 class Step(NamedTuple):
@@ -45,8 +46,8 @@ class Step(NamedTuple):
 
 
 @jax.custom_jvp
-def solution(conditions: Conditions, point: Array, room: Array, slack: Array) -> Array:
-    """`point`, as a function of the inputs. `room` is each coordinate's distance to its bound.
+def solution(conditions: Conditions, point: Array, headroom: Array, slack: Array) -> Array:
+    """`point`, as a function of the inputs. `headroom` is each coordinate's distance to its bound.
 
     Its derivatives are NaN unless it is a strict minimum, to within `slack` of the objective.
     """
@@ -54,13 +55,16 @@ def solution(conditions: Conditions, point: Array, room: Array, slack: Array) ->
 
 
 @functools.partial(solution.defjvp, symbolic_zeros=True)
+@runner.scope()
 def _solution_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    conditions, _, room, slack = primals
+    conditions, _, headroom, slack = primals
     point = solution(*primals)
-    change = partial_jvp(lambda moved: moved.residual(point), conditions, nonzero(tangents[0]))
+    change = runner.partial_jvp(
+        lambda moved: moved.residual(point), conditions, runner.nonzero(tangents[0])
+    )
     residual, jacobian = conditions.expansion(point)
-    step = _bounded_newton(*lax.stop_gradient((residual, jacobian, room)))
-    sound = jnp.where(abs(step.gain) <= slack, 1.0, jnp.nan)
+    step = _bounded_newton(*lax.stop_gradient((residual, jacobian, headroom)))
+    sound = nan_unless(abs(step.gain) <= slack)
     matrix, scale = _scaled(jacobian, step.free)
     change = jnp.linalg.solve(matrix, scale * jnp.where(step.free, change, 0.0))
     return point, -sound * scale * change
@@ -73,9 +77,12 @@ def minimum(conditions: Conditions, point: Array) -> Array:
 
 
 @functools.partial(minimum.defjvp, symbolic_zeros=True)
+@runner.scope()
 def _minimum_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     conditions, point = primals
-    change = partial_jvp(lambda moved: moved.objective(point), conditions, nonzero(tangents[0]))
+    change = runner.partial_jvp(
+        lambda moved: moved.objective(point), conditions, runner.nonzero(tangents[0])
+    )
     return minimum(conditions, point), change
 
 
@@ -90,7 +97,7 @@ def own_slopes(fit: Callable[[Array], Array], predict: Callable[[Array], Array],
     return lax.scan(add_parameter, jnp.zeros_like(x), jnp.eye(len(parameters)))[0]
 
 
-def _bounded_newton(residual: Array, jacobian: Array, room: Array) -> Step:
+def _bounded_newton(residual: Array, jacobian: Array, headroom: Array) -> Step:
     """Newton's step, in which the coordinates that would cross their bounds stop there.
 
     A barrier method leaves traces of mass beside the support. Were they taken as free, the
@@ -99,20 +106,20 @@ def _bounded_newton(residual: Array, jacobian: Array, room: Array) -> Step:
 
     def attempt(state: tuple[Step, Array]) -> tuple[Step, Array]:
         free = state[1]
-        pinned = jnp.where(free, 0.0, -room)
+        pinned = jnp.where(free, 0.0, -headroom)
         matrix, scale = _scaled(jacobian, free)
         right = jnp.where(free, residual + jacobian @ pinned, 0.0)
         solved = jnp.linalg.solve(matrix, jnp.column_stack([scale * right, jnp.eye(len(free))]))
         change, inverse = pinned - scale * solved[:, 0], jnp.diag(solved[:, 1:])
-        strict = jnp.where(((inverse > 0) & (inverse < LARGEST_INVERSE)).all(), 1.0, jnp.nan)
-        gain = -change @ jnp.where(room > 0, residual, 0.0) / 2
-        excess = jnp.where(free, -change / room, 0.0)
+        strict = nan_unless(((inverse > 0) & (inverse < LARGEST_INVERSE)).all())
+        gain = -change @ jnp.where(headroom > 0, residual, 0.0) / 2
+        excess = jnp.where(free, -change / headroom, 0.0)
         first_to_cross = (jnp.arange(len(free)) == excess.argmax()) & (excess > 1)
         return Step(strict * change, strict * gain, free), free & ~first_to_cross
 
     # Next to its bound, a coordinate that is pressed against it may have any curvature.
-    free = (room > 0) & ~(residual > room * abs(jnp.diag(jacobian)))
-    start = Step(jnp.zeros_like(room), jnp.zeros(()), ~free), free
+    free = (headroom > 0) & ~(residual > headroom * abs(jnp.diag(jacobian)))
+    start = Step(jnp.zeros_like(headroom), jnp.zeros(()), ~free), free
     return lax.while_loop(lambda state: (state[0].free != state[1]).any(), attempt, start)[0]
 
 

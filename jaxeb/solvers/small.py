@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core.pytree import Array
+from jaxeb.core.arrays import Array
 
 # A pivot below this share of its diagonal entry is rounding error.
 SINGULAR = 1e-15

@@ -4,29 +4,34 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, take
 from jaxeb.core.checks import require_concrete
 from jaxeb.core.frames import column_names
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, Static, take
-from jaxeb.core.transforms import on_host
-from jaxeb.data.normal import NormalData, require_normal
-from jaxeb.distributions.posterior import Posterior
-from jaxeb.distributions.surface import Surface
+from jaxeb.core.pytree import Static
 from jaxeb.estimators.conditional.surface import fit_surface
-from jaxeb.estimators.nonparametric.calibration import Smoothing, calibrated_prior
-from jaxeb.estimators.nonparametric.solve import best_prior
 from jaxeb.estimators.review import review_units
+from jaxeb.families.base import require_normal
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.discrete import Discrete
+from jaxeb.priors.posterior import Posterior
+from jaxeb.priors.surface import Surface
 from jaxeb.results.conditional_fit import ConditionalFit, conditioning_columns
+from jaxeb.results.procedure import Smoothing
+from jaxeb.solvers.mixture.maximise import fit_atoms
+from jaxeb.uncertainty.smooth_prior import calibrated_prior
 
 NATS_PER_PARAMETER = 2.0
 TOO_CLOSE = 2.0  # standard deviations
 
 
 class Standardising(Smoothing):
+    @runner.host_entry
     def calibrate(self, fit: Any) -> Any:
-        return calibrated_prior(fit.prior.standardised(on_host(fit.data)))
+        return calibrated_prior(fit.prior.standardised(fit.data))
 
 
+@runner.host_entry
 def conditional_npmle(
     data: NormalData, covariates: Any = None, use_se: bool = True
 ) -> ConditionalFit:
@@ -46,9 +51,9 @@ def conditional_npmle(
             "with no covariates and use_se=False, nothing is conditioned on: use eb.npmle"
         )
     review_units(data)
-    fit = _fit(on_host(data), columns)
+    fit = _fit(data, columns)
     if use_se and _reveals_noise(fit):
-        fit, use_se = _fit(on_host(data), columns[:-1]), False
+        fit, use_se = _fit(data, columns[:-1]), False
     fit.convergence.announce()
     return fit.replace(data=data, use_se=Static(bool(use_se)), _names=column_names(covariates))
 
@@ -58,13 +63,12 @@ def _reveals_noise(fit: ConditionalFit) -> bool:
 
     Then the errors were computed from the estimates, as a proportion's is, and give them away.
     """
-    data: Any = on_host(fit.data)
+    data: Any = fit.data
     squares = (((data.estimate - np.asarray(fit.prior.mean)) / data.se) ** 2)[~data.missing()]
     freedom = len(squares) - fit.parameters - 1
     return fit.parameters > 0 and squares.sum() < freedom - TOO_CLOSE * np.sqrt(2 * abs(freedom))
 
 
-@in_float64
 def _fit(data: NormalData, columns: list[Array]) -> ConditionalFit:
     used = ~data.missing()
     sloped, freedom = fit_surface(take(data, used), [column[used] for column in columns])
@@ -74,12 +78,13 @@ def _fit(data: NormalData, columns: list[Array]) -> ConditionalFit:
 
     def fit_shape(surface: Surface) -> ConditionalFit:
         prior = surface.prior(None, columns, len(data))
-        standard, log_likelihood, convergence = best_prior(prior.standardised(data), 1.0 * used)
+        atoms, masses, log_likelihood, convergence = fit_atoms(prior.standardised(data), 1.0 * used)
+        standard = Discrete.unchecked(atoms=atoms, weights=masses)
         log_likelihood = log_likelihood - np.log(prior.scale[used]).sum()
         fields = prior.replace(standard=standard), log_likelihood, convergence, Standardising(1.0)
         return ConditionalFit(data, None, *fields, surface, freedom * (surface is sloped), None)  # type: ignore[arg-type]
 
-    # A surface that is mostly noise would blur a sharp shape, so it must earn its parameters.
+    # A surface that is mostly noise would smear a sharp shape, so it must earn its parameters.
     fits = map(fit_shape, (flat, sloped))
     fit = max(fits, key=lambda fit: fit.log_likelihood - NATS_PER_PARAMETER * fit.parameters)
     return fit.replace(estimate=Posterior.unchecked(prior=fit.prior, data=data).mean)

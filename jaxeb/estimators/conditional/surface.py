@@ -6,9 +6,9 @@ Each group of terms has a ridge penalty. Its size is learnt by the updates of Wo
 
 import numpy as np
 
-from jaxeb.core.pytree import Array
-from jaxeb.data.normal import NormalData
-from jaxeb.distributions.surface import Basis, Surface
+from jaxeb.core.arrays import Array
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.surface import Basis, Surface
 
 MAX_ROUNDS, SETTLED = 200, 1e-3
 LARGEST_PENALTY = 1e12

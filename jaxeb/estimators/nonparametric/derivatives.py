@@ -4,22 +4,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxeb.core.kernels import kernel
-from jaxeb.core.pytree import Array, Static
-from jaxeb.core.transforms import Room
-from jaxeb.data.base import Data
-from jaxeb.distributions.discrete import Discrete
-from jaxeb.estimators.nonparametric.calibration import Smoothing
-from jaxeb.estimators.nonparametric.grid import spanning_grid
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, head
+from jaxeb.core.pytree import Static
+from jaxeb.families.base import Data
+from jaxeb.priors.discrete import Discrete
 from jaxeb.results.fit import Fit
+from jaxeb.results.procedure import Smoothing
 from jaxeb.solvers import implicit
-from jaxeb.solvers.mixture_conditions import (
-    OnFreeAtoms,
-    OnGrid,
-    room_for,
-    support,
-)
+from jaxeb.solvers.mixture.conditions import OnFreeAtoms, OnGrid, capacity_for, support
+from jaxeb.solvers.mixture.problem import spanning_grid
 
 # An atom that sits on a kink of the likelihood is not stationary, but it comes close.
 SLACK_WITH_KINKS = 1e-10
@@ -39,13 +35,18 @@ class NpmleProcedure(Smoothing):
         return spanning_grid(data, self.weights, self.count.value)
 
     def feedback(self, fit: Fit) -> Array:
-        room = room_for(fit.prior.weights, self.max_atoms.value)
-        return room.run(_feedback, fit.data, self, fit.prior)
+        # Padded atoms and units have no weight, and change nothing.
+        data, weights = runner.padded((fit.data, self.weights), np.nan)
+        prior = fit.prior if self.points is not None or self.count.value else fit.prior.compact()
+        capacity = capacity_for(prior.weights, self.max_atoms.value)
+        return head(
+            capacity.run(_feedback, data, self.replace(weights=weights), prior), len(fit.data)
+        )
 
 
-def rebuild_npmle(inputs: tuple[Data, NpmleProcedure, Room], fit: Fit) -> dict[str, Any]:
-    data, procedure, room = inputs
-    return room.run(_npmle_fields, data, procedure, fit.prior)
+def rebuild_npmle(inputs: tuple[Data, NpmleProcedure, runner.Capacity], fit: Fit) -> dict[str, Any]:
+    data, procedure, capacity = inputs
+    return capacity.run(_npmle_fields, data, procedure, fit.prior)
 
 
 def _follow(
@@ -53,7 +54,7 @@ def _follow(
 ) -> tuple[Array, OnGrid, Array, Array]:
     """Where the support lies in `prior`, the conditions, their point, and the log-likelihood."""
     index, masses = support(prior.weights, size)
-    problem = data.harmless(), jnp.where(data.missing(), 0.0, procedure.weights), masses
+    problem = data.filled(), jnp.where(data.missing(), 0.0, procedure.weights), masses
     if (grid := procedure.grid(data)) is not None:
         conditions = OnGrid(*problem, grid[index])
     else:
@@ -79,7 +80,7 @@ def _npmle_fields(
     }
 
 
-@kernel("size")
+@runner.kernel("size")
 def _feedback(size: int, data: Any, procedure: NpmleProcedure, prior: Discrete) -> Array:
     def parameters(x: Array) -> Array:
         _, conditions, point, _ = _follow(size, data.replace(estimate=x), procedure, prior)
@@ -87,7 +88,7 @@ def _feedback(size: int, data: Any, procedure: NpmleProcedure, prior: Discrete) 
 
     def estimates(parameters: Array) -> Array:
         masses, atoms = jnp.split(parameters, 2)
-        held_prior = OnGrid(data.harmless(), None, masses, atoms)
-        return held_prior.posterior_means(jnp.zeros(size), atoms, data.missing())
+        fixed_prior = OnGrid(data.filled(), None, masses, atoms)
+        return fixed_prior.posterior_means(jnp.zeros(size), atoms, data.missing())
 
     return implicit.own_slopes(parameters, estimates, data.estimate)

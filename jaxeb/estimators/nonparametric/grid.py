@@ -2,21 +2,15 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core import shards
-from jaxeb.core.blocks import bucket, pad
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_count, as_floats
-from jaxeb.core.extremes import clipped
 from jaxeb.core.findings import enforce
-from jaxeb.core.kernels import kernel
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array
-from jaxeb.data.base import Data
-from jaxeb.distributions.cells import MAX_CELLS, Cells
-from jaxeb.estimators.nonparametric.few_rows import counted_rows
+from jaxeb.families.base import Data
+from jaxeb.priors.cells import MAX_CELLS, Cells
+from jaxeb.reduce.rows import counted_rows
+from jaxeb.solvers.mixture.problem import in_support, spanning_grid
 
 MAX_GRID = 1_000_000
 REACH, SPACING = 2.0, 0.5  # of a default grid, in standard errors
@@ -39,24 +33,11 @@ def checked_grid(grid: Any, data: Data) -> Any:
     return grid
 
 
-def in_support(points: Array, data: Data) -> Array:
-    return (abs(points) < np.inf) & (points >= data.support[0]) & (points <= data.support[1])
-
-
-@kernel("count")
-def spanning_grid(data: Data, weights: Array, count: int) -> Array:
-    counted = ~data.missing() & (weights > 0)
-    raw = jax.vmap(type(data).raw)(data.harmless())
-    low, high = jnp.where(counted, raw, jnp.inf).min(), jnp.where(counted, raw, -jnp.inf).max()
-    return clipped(jnp.linspace(shards.lowest(low), shards.highest(high), count), *data.support)
-
-
-@in_float64
 def concrete_grid(data: Data, grid: Any, weights: Array, fewest: int) -> Array:
     """The points that `grid` stands for. None is about `fewest` or more that resolve the units."""
-    grid, size = checked_grid(grid, data), bucket(len(data))
+    grid = checked_grid(grid, data)
     if isinstance(grid, int):
-        return spanning_grid(pad(data, size), pad(weights, size, 0.0), grid)
+        return spanning_grid(data, weights, grid)
     if grid is not None:
         return grid
     cells = Cells.of(counted_rows(data, weights)[0], REACH, SPACING, fewest, MAX_CELLS)

@@ -1,26 +1,26 @@
 """The nonparametric maximum likelihood estimate of a prior (Kiefer and Wolfowitz, 1956)."""
 
+import functools
 from typing import Any
 
-import jax
+import numpy as np
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_weights
-from jaxeb.core.derivatives import held, with_derivatives
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, Static, is_traced
-from jaxeb.core.transforms import one_at_a_time
-from jaxeb.data.base import Data, require_data
-from jaxeb.data.panel import refuse_panel
-from jaxeb.distributions.posterior import Posterior
+from jaxeb.core.pytree import Static
 from jaxeb.estimators.nonparametric.derivatives import NpmleProcedure, rebuild_npmle
 from jaxeb.estimators.nonparametric.grid import checked_grid
-from jaxeb.estimators.nonparametric.solve import best_prior
 from jaxeb.estimators.review import review_units
+from jaxeb.families.base import Data, require_scalar_theta
+from jaxeb.priors.discrete import Discrete
+from jaxeb.priors.posterior import Posterior
 from jaxeb.results.fit import Fit
-from jaxeb.solvers.mixture import Options
-from jaxeb.solvers.mixture_conditions import room_for
+from jaxeb.solvers.mixture.conditions import capacity_for
+from jaxeb.solvers.mixture.maximise import Options, fit_atoms
 
 
+@runner.entry
 def npmle(
     data: Data,
     grid: Any = None,
@@ -44,32 +44,38 @@ def npmle(
     Returns:
         A fit whose `convergence.gap` bounds, in nats, what any other prior could gain.
     """
-    require_data(data)
-    refuse_panel(data, "eb.panel_npmle")
+    require_scalar_theta(data, "eb.panel_npmle")
     options = Options.checked(method, max_steps, max_atoms)
-    weights = as_weights(weights, len(data), data.labels, jax.tree.leaves(data)[0])
+    weights = np.float64(1) if weights is None else as_weights(weights, len(data), data.labels)
     grid = checked_grid(grid, data)
     points, count = (None, grid) if isinstance(grid, int) else (grid, None)
     procedure = NpmleProcedure(weights, points, *map(Static, (count, options.max_atoms, method)))
-    inputs = options.guarded((data.guarded(), procedure))
-    fit = _fit(*held(inputs), options)
-    if is_traced(inputs):
-        room = room_for(fit.prior.weights, options.max_atoms)
-        fit = with_derivatives(fit, rebuild_npmle, (*inputs, room))
+    fit = runner.differentiable(
+        functools.partial(_fit, options),
+        options.guarded((data.guarded(), procedure)),
+        rebuild_npmle,
+        lambda fit: capacity_for(fit.prior.weights, options.max_atoms),
+    )
     return fit.replace(data=data, procedure=procedure)
 
 
-@in_float64
-def _fit(data: Data, procedure: NpmleProcedure, options: Options) -> Fit:
+def _fit(options: Options, data: Data, procedure: NpmleProcedure) -> Fit:
     review_units(data, procedure.weights)
-    prior, log_likelihood, convergence = best_prior(
+    atoms, masses, log_likelihood, convergence = fit_atoms(
         data, procedure.weights, procedure.points, procedure.count.value, options
     )
-    if not is_traced(convergence):
-        convergence.announce()
+    convergence.announce()
+    prior = Discrete.unchecked(atoms=atoms, weights=masses)
     # In lockstep, a batch would hold fits by units by atoms.
-    estimate = one_at_a_time(_posterior_mean, prior, data)
-    return Fit(None, estimate, prior, log_likelihood, convergence, None)  # type: ignore[arg-type]
+    estimate = runner.each_fit(_posterior_mean, prior, data)
+    return Fit.unchecked(
+        data=None,
+        estimate=estimate,
+        prior=prior,
+        log_likelihood=log_likelihood,
+        convergence=convergence,
+        procedure=None,
+    )
 
 
 def _posterior_mean(prior: Any, data: Data) -> Array:

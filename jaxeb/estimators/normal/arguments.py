@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core import xp
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_columns, as_floats, as_number, row_labels, shared_labels
-from jaxeb.core.findings import enforce
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array, is_traced
-from jaxeb.data.base import Data
-from jaxeb.distributions.terms import Terms
+from jaxeb.core.findings import enforce, require
+from jaxeb.families.base import Data
+from jaxeb.priors.terms import Terms
 
 
 def as_unit_values(name: str, values: Any, data: Data) -> Array:
@@ -22,16 +22,16 @@ def as_unit_values(name: str, values: Any, data: Data) -> Array:
 def as_delta(delta: Any, terms: Terms) -> Array:
     """One value for each variance term. A single number applies to all."""
     count, delta = len(terms.variance), as_floats("delta", delta)
-    if not is_traced(delta) and np.isposinf(np.asarray(delta)).any():
-        raise ValueError(
-            "delta must be finite. To evaluate a fit whose lam is 0, pass "
-            "components=fit.components; to fit without a base, make a term the base_variance"
-        )
-    if count == 0 and not is_traced(delta) and np.asarray(delta).any():
-        raise ValueError("delta multiplies variance_terms, and none were given")
+    require(
+        delta != np.inf,
+        "delta must be finite. To evaluate a fit whose lam is 0, pass "
+        "components=fit.components; to fit without a base, make a term the base_variance",
+    )
+    if count == 0:
+        require(delta == 0, "delta multiplies variance_terms, and none were given")
     if delta.ndim == 0:
         _require_non_negative("delta", delta)
-        return namespace(delta).full(count, delta)
+        return xp.full(count, delta)
     return _require_non_negative("delta", _as_vector("delta", delta, count, "variance_terms"))
 
 
@@ -45,7 +45,7 @@ def as_hyperparameters(
     if components is None:
         lam = _require_non_negative("lam", as_number("lam", lam))
         delta = as_delta(() if delta is None else delta, terms)
-        components = namespace(lam * delta).append(lam, lam * delta)
+        components = xp.append(lam, lam * delta)
     else:
         count, terms_name = 1 + len(terms.variance), "base_variance and variance_terms"
         components = _as_vector("components", components, count, terms_name)
@@ -61,12 +61,10 @@ def _as_vector(name: str, values: Any, count: int, terms_name: str) -> Array:
             f"{name} must have one value for each column of {terms_name}, which is {count}; "
             f"got {values.size if values.ndim < 2 else values.shape}"
         )
-    if not is_traced(values) and not np.isfinite(np.asarray(values)).all():
-        raise ValueError(f"{name} must be finite; got {values}")
+    require(abs(values) < np.inf, lambda: f"{name} must be finite; got {values}")
     return values.reshape(count)
 
 
 def _require_non_negative(name: str, values: Array) -> Array:
-    if not is_traced(values) and not (np.asarray(values) >= 0).all():
-        raise ValueError(f"{name} must be at least 0; got {values}")
+    require(values >= 0, lambda: f"{name} must be at least 0; got {values}")
     return values

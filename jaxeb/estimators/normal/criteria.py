@@ -7,19 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import pad, padded_size
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array, Scalar, nan_unless
 from jaxeb.core.checks import is_weighted
-from jaxeb.core.kernels import kernel
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array
 from jaxeb.core.sums import Requests, sums
-from jaxeb.data.normal import NormalData, require_normal
-from jaxeb.distributions.normal import Normal, log_density
-from jaxeb.distributions.terms import Terms
 from jaxeb.estimators.normal.arguments import as_hyperparameters, as_unit_values
 from jaxeb.estimators.normal.objectives import risk_change, shrinkage
+from jaxeb.families.base import require_normal
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.normal import Normal, log_density
+from jaxeb.priors.terms import Terms
 
 
+@runner.entry
 def mgs(
     data: NormalData,
     mu: Any,
@@ -44,6 +44,7 @@ def mgs(
     return _evaluate(risk_estimate, data, terms, point, is_weighted(loss))
 
 
+@runner.entry
 def marginal_log_likelihood(
     data: NormalData,
     mu: Any,
@@ -63,6 +64,7 @@ def marginal_log_likelihood(
     return _evaluate(log_likelihood, data, terms, point)
 
 
+@runner.entry
 def true_risk(
     data: NormalData,
     truth: Any,
@@ -85,15 +87,15 @@ def true_risk(
     return _evaluate(_expected_loss, at_truth, terms, point, is_weighted(loss))
 
 
-@in_float64
+@runner.entry
 def realised_loss(data: NormalData, truth: Any, estimate: Any, loss: str = "weighted") -> Array:
     """The mean squared error of `estimate`, weighted by precision unless `loss="unweighted"`."""
     require_normal(data, "realised_loss")
     error = as_unit_values("estimate", estimate, data) - as_unit_values("truth", truth, data)
-    return mean_square(*_padded((data, error)), is_weighted(loss))
+    return mean_square(*runner.padded((data, error), np.nan), is_weighted(loss))
 
 
-@in_float64
+@runner.entry
 def wpe(data: NormalData, estimate: Any) -> Array:
     """The paper's weighted prediction error: the mean of ((x - estimate) / se)².
 
@@ -101,21 +103,23 @@ def wpe(data: NormalData, estimate: Any) -> Array:
     """
     require_normal(data, "wpe")
     error = as_unit_values("estimate", estimate, data) - data.estimate
-    return mean_square(*_padded((data, error / data.se)), weighted=False)
+    return mean_square(*runner.padded((data, error / data.se), np.nan), False)
 
 
-def risk_estimate(data: NormalData, prior: Normal, weighted: Array) -> Array:
+def risk_estimate(
+    data: NormalData, prior: Normal, weighted: Array, used: Scalar | None = None
+) -> Array:
     def risk(residual: Array, noise: Array, spread: Array) -> Array:
         return noise + risk_change(residual, noise, spread)
 
-    return jnp.divide(*_totals(risk, data, prior, weighted))
+    return jnp.divide(*_totals(risk, data, prior, weighted, used))
 
 
-def log_likelihood(data: NormalData, prior: Normal) -> Array:
-    return _totals(log_density, data, prior, weighted=False)[0]
+def log_likelihood(data: NormalData, prior: Normal, used: Scalar | None = None) -> Array:
+    return _totals(log_density, data, prior, False, used)[0]
 
 
-@kernel()
+@runner.kernel()
 def mean_square(data: NormalData, errors: Array, weighted: Array) -> Array:
     units, origin = _with_estimates(data, errors), Normal.unchecked(mean=0.0, var=0.0)
     return jnp.divide(*_totals(lambda error, *_: error**2, units, origin, weighted))
@@ -130,7 +134,11 @@ def _expected_loss(at_truth: NormalData, prior: Normal, weighted: Array) -> Arra
 
 
 def _totals(
-    of_unit: Callable[..., Array], data: NormalData, prior: Normal, weighted: Array
+    of_unit: Callable[..., Array],
+    data: NormalData,
+    prior: Normal,
+    weighted: Scalar,
+    used: Scalar | None = None,
 ) -> list[Array]:
     """The weighted sum of a function of residual, noise and spread, and the sum of the weights."""
 
@@ -140,34 +148,25 @@ def _totals(
         missing = units.missing()
         residual = jnp.where(missing, 0.0, units.estimate - priors.mean)
         noise, spread = jnp.where(missing, 1.0, units.se) ** 2, jnp.where(missing, 0.0, priors.var)
-        weights = (
-            ~missing * jnp.where(units.valid(), 1.0, jnp.nan) / jnp.where(weighted, noise, 1.0)
-        )
+        weights = ~missing * nan_unless(units.valid()) / jnp.where(weighted, noise, 1.0)
         return [(weights * of_unit(residual, noise, spread),), (weights,)]
 
-    return sums(requests, (data, prior))
+    return sums(requests, (data, prior), used)
 
 
 def _with_estimates(data: NormalData, values: Array) -> NormalData:
     """`values` in place of the estimates. A NaN among them is invalid, and not a missing unit."""
-    xp = np if isinstance(values + data.se + data.estimate, np.ndarray) else jnp
     values = xp.where(xp.isnan(values), np.inf, values)
     return data.replace(estimate=xp.where(data.missing(), np.nan, values))
 
 
-def _padded(rows: Any, *others: Any) -> Any:
-    size = padded_size(len(jax.tree.leaves(rows)[0]), rows, others)
-    return jax.tree.map(lambda leaf: pad(leaf, size, np.nan) if np.ndim(leaf) else leaf, rows)
-
-
-@in_float64
 def _evaluate(
     criterion: Callable[..., Array], data: NormalData, terms: Terms, point: Any, *options: bool
 ) -> Array:
-    return _at_point(criterion, options, *_padded((data, terms), point), point)
+    return _at_point(criterion, options, *runner.padded((data, terms), np.nan), point)
 
 
-@kernel("criterion")
+@runner.kernel("criterion")
 def _at_point(
     criterion: Callable[..., Array], options: Any, data: NormalData, terms: Terms, point: Any
 ) -> Array:
@@ -176,4 +175,4 @@ def _at_point(
     mu, coef, components = point
     sound = ((components >= 0) & (components < jnp.inf)).all()
     prior = terms.prior(mu, coef, components)
-    return criterion(data, prior, *options) * jnp.where(sound, 1.0, jnp.nan)
+    return criterion(data, prior, *options) * nan_unless(sound)

@@ -6,25 +6,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.derivatives import HOLD_FIXED
-from jaxeb.core.kernels import kernel
-from jaxeb.core.pytree import Array, Static
-from jaxeb.data.normal import NormalData
-from jaxeb.distributions.robust import Robust
-from jaxeb.estimators.nonparametric.calibration import WaryOfZeros
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, head
+from jaxeb.core.pytree import Static
 from jaxeb.estimators.normal.fitting import Model, objective_of, report
 from jaxeb.estimators.normal.objectives import Moments
 from jaxeb.estimators.normal.standard_form import standardise
+from jaxeb.families.normal import NormalData
 from jaxeb.results.normal_fit import NormalFit
+from jaxeb.results.procedure import WithoutNull
 from jaxeb.solvers import implicit
 from jaxeb.solvers.variance.conditions import AtMinimum, MomentsMatch, components_of
 from jaxeb.solvers.variance.descent import Minimum
+from jaxeb.uncertainty.robust import Robust
 
-NO_ORACLE = f"the oracle's optimum can lie at infinity, so it has no derivative; {HOLD_FIXED}"
+NO_ORACLE = (
+    f"the oracle's optimum can lie at infinity, so it has no derivative; {runner.HOLD_FIXED}"
+)
 _CONSTANT = ("data", "procedure", "convergence", "on_boundary", "base_variance")
 
 
-class NormalProcedure(WaryOfZeros):
+class NormalProcedure(WithoutNull):
     """`kind` is the class of the objective, and `model` is without its data."""
 
     kind: Static
@@ -39,11 +41,13 @@ class NormalProcedure(WaryOfZeros):
     def feedback(self, fit: NormalFit) -> Array:
         if self.model.truth is not None:
             raise NotImplementedError("the oracle knows its loss, which is fit.risk")
-        return _feedback(fit.data, self, fit.components)
+        data, terms = runner.padded((fit.data, self.model.terms), np.nan)
+        padded = self.replace(model=self.model._replace(terms=terms))
+        return head(_feedback(data, padded, fit.components), len(fit.data))
 
 
-def rebuild(inputs: tuple[NormalData, NormalProcedure], fit: NormalFit) -> dict[str, Any]:
-    return _fields(*inputs, fit.components)
+def rebuild(inputs: tuple[NormalData, NormalProcedure, None], fit: NormalFit) -> dict[str, Any]:
+    return _fields(*inputs[:2], fit.components)
 
 
 def _model(data: NormalData, procedure: NormalProcedure) -> Model:
@@ -67,7 +71,7 @@ def _fields(data: NormalData, procedure: NormalProcedure, fitted: Array) -> dict
     return {name: value for name, value in vars(fit).items() if name not in _CONSTANT}
 
 
-@kernel()
+@runner.kernel()
 def _feedback(data: NormalData, procedure: NormalProcedure, fitted: Array) -> Array:
     terms = _model(data, procedure).terms
 

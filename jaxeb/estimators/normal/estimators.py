@@ -4,22 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.blocks import head
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_number, is_weighted
 from jaxeb.core.covariates import column_label
-from jaxeb.core.derivatives import held, with_derivatives, without_derivatives
 from jaxeb.core.findings import warn
-from jaxeb.core.frames import column_names
-from jaxeb.core.pytree import Array, Static, is_traced
-from jaxeb.data.normal import NormalData, require_normal
-from jaxeb.distributions.terms import Terms
+from jaxeb.core.frames import Names, column_names
+from jaxeb.core.pytree import Static
 from jaxeb.estimators.normal import objectives
 from jaxeb.estimators.normal.arguments import as_delta, as_unit_values
 from jaxeb.estimators.normal.derivatives import NO_ORACLE, NormalProcedure, rebuild
 from jaxeb.estimators.normal.fitting import Model, fit_model
 from jaxeb.estimators.review import review_units
+from jaxeb.families.base import require_normal
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.terms import Terms
 from jaxeb.results.normal_fit import NormalFit
-from jaxeb.solvers.convergence import Status
+from jaxeb.solvers.convergence import Convergence, Status
 from jaxeb.solvers.variance.profile import Objective
 
 
@@ -88,6 +89,7 @@ def ebmm(
     return _fit("ebmm", objectives.Moments, data, terms, mu, delta, loss)
 
 
+@runner.entry
 def oracle(
     data: NormalData,
     truth: Any,
@@ -104,6 +106,7 @@ def oracle(
     return _fit("oracle", objectives.RealisedLoss, data, terms, mu, delta, loss, truth)
 
 
+@runner.entry
 def _fit(
     name: str,
     kind: type[Objective],
@@ -118,29 +121,40 @@ def _fit(
     weighted, terms = is_weighted(loss), Terms.checked(data, *given)
     mu = None if mu is None else as_number("mu", mu)
     delta = None if delta is None else as_delta(delta, terms)
-    review_units(
-        held(data), parameters=len(terms.mean) + (len(terms.variance) if delta is None else 0)
-    )
-    model = Model(data, terms, truth, mu, delta, weighted)
-    model = model if truth is None else without_derivatives(model, NO_ORACLE)
-    fit, collinear = fit_model(kind, held(model))
+    review_units(data, parameters=len(terms.mean) + (len(terms.variance) if delta is None else 0))
     names = {"variance_terms": column_names(given[0]), "mean_terms": column_names(given[2])}
-    per_unit = {name: getattr(fit, name) for name in ("estimate", "prior")}
-    fit = fit.replace(**head(per_unit, len(data)))
-    if not is_traced(fit.convergence) and not np.asarray(fit.convergence.converged):
-        _explain_failure(fit.replace(data=data), np.asarray(collinear), names, free_mu=mu is None)
-    procedure = NormalProcedure(Static(kind), model._replace(data=None))  # type: ignore[arg-type]
-    fit = fit if truth is not None else with_derivatives(fit, rebuild, (data, procedure))
+    procedure = NormalProcedure(Static(kind), Model(None, terms, truth, mu, delta, weighted))  # type: ignore[arg-type]
+
+    def solve(data: NormalData, procedure: NormalProcedure) -> NormalFit:
+        fit, collinear = fit_model(kind, procedure.model._replace(data=data))
+        _explain_failure(fit.convergence, data, collinear, len(terms.mean), names, mu is None)
+        return fit
+
+    if truth is None:
+        fit = runner.differentiable(solve, (data, procedure), rebuild)
+    else:
+        fit = solve(*runner.values_of(runner.without_derivatives((data, procedure), NO_ORACLE)))
     base = np.float64(np.nan) if terms.base.ndim else terms.base[()]
     return fit.replace(data=data, procedure=procedure, base_variance=base, _names=names)
 
 
-def _explain_failure(fit: NormalFit, collinear: Array, names: Any, free_mu: bool) -> None:
+@runner.inspects
+def _explain_failure(
+    convergence: Convergence,
+    data: NormalData,
+    collinear: Array,
+    terms: int,
+    names: dict[str, Names],
+    free_mu: bool,
+) -> None:
+    if convergence.converged:
+        return
+
     def label(argument: str, index: Any) -> str:
         return column_label(argument, names[argument], index)
 
-    units, coefficients = int((~fit.data.missing()).sum()), len(fit.coef) + free_mu
-    variance, mean = np.split(collinear, [len(collinear) - len(fit.coef)])
+    units, coefficients = int((~data.missing()).sum()), terms + free_mu
+    variance, mean = np.split(np.asarray(collinear), [len(collinear) - terms])
     if max(len(variance), coefficients) > units:
         raise ValueError(
             f"too few units ({units}) for {coefficients} mean and {len(variance)} variance "
@@ -159,6 +173,6 @@ def _explain_failure(fit: NormalFit, collinear: Array, names: Any, free_mu: bool
             f"{label('mean_terms', mean.argmax())} is collinear with {others}the columns before "
             "it, so coef is not identified; drop it"
         )
-    if np.asarray(fit.convergence.status) == Status.BAD_INPUT:
+    if convergence.status == Status.BAD_INPUT:
         raise ValueError(f"REML needs more units than mean parameters ({coefficients})")
-    warn(f"the fit did not converge: {fit.convergence}")
+    warn(f"the fit did not converge: {convergence}")

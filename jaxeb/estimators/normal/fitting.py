@@ -1,28 +1,20 @@
 """The steps that every estimator of a normal prior shares."""
 
-import functools
-import itertools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.linalg import block_diag
 
-from jaxeb.core import shards
-from jaxeb.core.blocks import FEWEST_TO_SOLVE, fine_bucket, head, padded_size, stack_columns
-from jaxeb.core.kernels import kernel
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import one_at_a_time
-from jaxeb.data.normal import NormalData
-from jaxeb.distributions.base import joined
-from jaxeb.distributions.terms import Terms
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, head, length, nan_unless, pad, round_up
 from jaxeb.estimators.normal import criteria
+from jaxeb.estimators.normal.covariance import covariances
 from jaxeb.estimators.normal.objectives import Moments, RealisedLoss, RiskEstimate
 from jaxeb.estimators.normal.standard_form import StandardForm, collinear_variance, standardise
-from jaxeb.estimators.normal.uncertainty import covariances
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.terms import Terms
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.solvers.convergence import Convergence, Status
 from jaxeb.solvers.variance.descent import Minimum
@@ -32,6 +24,8 @@ from jaxeb.solvers.variance.search import FIRST_SAMPLE, global_minimum
 
 # Below this share of its diagonal entry, a pivot of the normal equations has too few digits.
 SOUND_PIVOT = 1e-11
+# The search takes all the units at once, in a table of one of these sizes, and skips the padding.
+TABLE_SIZES = 2**8, 2**10, 2**14, 2**17
 
 
 class Model(NamedTuple):
@@ -45,55 +39,42 @@ class Model(NamedTuple):
     weighted: Array
 
 
-@in_float64
 def fit_model(kind: type[Objective], model: Model) -> tuple[NormalFit, Array]:
-    """The fit, padded and without its data, and which variance and mean terms are collinear."""
-    if (like := shards.sharded_leaf(model.data)) is not None and not is_traced(model):
-        rows = shards.placed_like(model._replace(delta=None), like)
-        units, (fit, collinear) = shards.on_shards(
-            _fit_shard, (kind,), rows._replace(delta=model.delta)
-        )
-        prior = joined(fit.prior, units[1])
-        return fit.replace(estimate=units[0], prior=prior), collinear
-    return one_at_a_time(*_stacked(kind, model))
+    """The fit without its data, and which variance and mean terms are collinear."""
+
+    def solve(rows: Any, fixed: Any) -> Any:
+        return _fit_rows(rows, fixed, kind)
+
+    (estimate, prior), fit, collinear = runner.each_fit(
+        solve, runner.placed(model[:3], np.nan), model[3:]
+    )
+    estimate, prior = head((estimate, prior), len(model.data))
+    return fit.replace(estimate=estimate, prior=prior), collinear
 
 
-def _stacked(kind: type[Objective], model: Model) -> tuple[Any, Array, list[Array]]:
-    size = padded_size(len(model.data), model, smallest=FEWEST_TO_SOLVE)
-    if size > 8 * FIRST_SAMPLE and not is_traced(model):
-        size = min(size, fine_bucket(len(model.data)))
-    size += -size % FIRST_SAMPLE if size > FIRST_SAMPLE else 0
-    leaves, layout = jax.tree.flatten(model)
-    per_unit = tuple(np.ndim(leaf) == 1 and leaf is not model.delta for leaf in leaves)
-    table = stack_columns(list(itertools.compress(leaves, per_unit)), size)
-    shared = [leaf for leaf, each in zip(leaves, per_unit, strict=True) if not each]
-    return functools.partial(_fit, (kind, layout, per_unit)), table, shared
+@runner.routine("kind", per_unit=True)
+def _fit_rows(rows: Any, fixed: Any, kind: type[Objective]) -> tuple[Any, NormalFit, Array]:
+    count, table = length(rows), runner.padded(rows, np.nan, TABLE_SIZES)
+    # The search draws its sample from layers of equal length.
+    size = round_up(length(table), FIRST_SAMPLE) if count > FIRST_SAMPLE else length(table)
+    used = runner.budget(rows, eager=np.int64(count), traced=None)
+    fit, collinear = _fit(kind, Model(*pad(table, size, np.nan), *fixed), used)
+    return head((fit.estimate, fit.prior), count), fit.replace(estimate=None, prior=None), collinear
 
 
-def _fit_shard(kind: type[Objective], model: Model) -> Any:
-    solve, *arguments = _stacked(kind, model)
-    fit, collinear = solve(*arguments)
-    estimate, prior = head((fit.estimate, fit.prior), len(model.data))
-    own = jax.tree.map(lambda leaf: leaf if leaf.ndim else None, prior)
-    common = jax.tree.map(lambda leaf: None if leaf.ndim else leaf, prior)
-    return (estimate, own), (fit.replace(estimate=None, prior=common), collinear)
-
-
-@kernel("static")
-def _fit(static: Any, table: Array, shared: list[Array]) -> tuple[NormalFit, Array]:
-    kind, layout, per_unit = static
-    columns, others = iter(table), iter(shared)
-    model = layout.unflatten([next(columns if each else others) for each in per_unit])
-
-    form = standardise(model.data, model.terms, model.mu, model.delta)
+@runner.kernel("kind")
+def _fit(kind: type[Objective], model: Model, used: Array | None) -> tuple[NormalFit, Array]:
+    form = standardise(model.data, model.terms, model.mu, model.delta, used)
     collinear = jnp.append(collinear_variance(form.units), form.collinear_mean)
     objective = objective_of(kind, form, model)
-    poison = jnp.where(_is_valid(model, objective) & ~collinear.any(), 1.0, jnp.nan)
+    unless_invalid = nan_unless(_is_valid(model, objective) & ~collinear.any())
     # A solver that is given NaN stops at once.
-    objective = objective.replace(weights=objective.weights * poison)
+    objective = objective.replace(weights=objective.weights * unless_invalid)
     found = (match_moments if kind is Moments else global_minimum)(objective)
-    found = found._replace(components=found.components * poison, gap=found.gap * poison)
-    return report(model, form, objective, found, valid=poison == 1), collinear
+    found = found._replace(
+        components=found.components * unless_invalid, gap=found.gap * unless_invalid
+    )
+    return report(model, form, objective, found, valid=unless_invalid == 1), collinear
 
 
 def objective_of(kind: type[Objective], form: StandardForm, model: Model) -> Objective:
@@ -104,12 +85,12 @@ def objective_of(kind: type[Objective], form: StandardForm, model: Model) -> Obj
         typical = lax.cond(
             model.weighted,
             lambda: 1.0,
-            lambda: jnp.divide(*shards.total((ones @ noise, ones @ ones))),
+            lambda: jnp.divide(*runner.total((ones @ noise, ones @ ones))),
         )
         fields["weights"] = ones / (2 * jnp.where(model.weighted, noise, typical))
     if kind is RealisedLoss:
         estimate = jnp.where(ones > 0, model.data.estimate, 0.0)
-        bound = shards.highest(abs(estimate).max()) if model.mu is None else jnp.inf
+        bound = runner.highest(abs(estimate).max()) if model.mu is None else jnp.inf
         fields["error"] = jnp.where(ones > 0, estimate - model.truth, 0.0) / form.scale
         fields["lowest_mu"] = (-bound - form.centre) / form.scale
         fields["highest_mu"] = (bound - form.centre) / form.scale
@@ -121,9 +102,9 @@ def _is_valid(model: Model, objective: Objective) -> Array:
     rows = model.data.valid() & model.terms.valid()
     rows &= True if model.truth is None else jnp.isfinite(model.truth)
     missing = model.data.missing()
-    valid = shards.lowest((rows | missing).all())
+    valid = runner.lowest((rows | missing).all())
     if objective.restricted:
-        valid &= shards.total((~missing).sum()) > len(objective.mean_terms)
+        valid &= runner.total((~missing).sum()) > len(objective.mean_terms)
     if model.delta is not None:
         valid &= ((model.delta >= 0) & (model.delta < jnp.inf)).all()
     return valid if model.mu is None else valid & jnp.isfinite(model.mu)
@@ -140,9 +121,9 @@ def report(
         ratios = components[1:] / jnp.where(components[0] == 0, 1.0, components[0])
         delta = jnp.where((components[0] == 0) & (ratios > 0), jnp.inf, ratios)
     prior = terms.prior(mean[0], mean[1:], components)
-    estimate = prior.condition(data).mean * jnp.where(valid, 1.0, jnp.nan)
+    estimate = prior.condition(data).mean * nan_unless(valid)
     if model.truth is None:
-        risk = criteria.risk_estimate(data, prior, model.weighted)
+        risk = criteria.risk_estimate(data, prior, model.weighted, objective.used)
     else:
         risk = criteria.mean_square(data, estimate - model.truth, model.weighted)
 
@@ -153,24 +134,25 @@ def report(
     )
     at_zero = (found.components == 0) @ (form.to_components != 0)
     defined = jnp.append(jnp.ones(len(mean), bool), ~at_zero) & valid & (model.truth is None)
-    clipped = (jnp.diag(best.inverse)[:1] == 0).any()
+    at_limit = (jnp.diag(best.inverse)[:1] == 0).any()
 
     sound = (best.pivots > SOUND_PIVOT * jnp.diag(best.curvature)).all()
     converged = found.converged & sound & valid
-    status = jnp.select([converged, ~valid], [Status.CONVERGED, Status.BAD_INPUT], Status.STALLED)
     return NormalFit.unchecked(
         data=None,
         estimate=estimate,
         prior=prior,
-        log_likelihood=criteria.log_likelihood(data, prior),
-        convergence=Convergence(converged, found.gap, found.steps, status),
+        log_likelihood=criteria.log_likelihood(data, prior, objective.used),
+        convergence=Convergence.judged(
+            converged, found.gap, found.steps, {Status.BAD_INPUT: ~valid}
+        ),
         mu=mean[0],
         coef=mean[1:],
         components=components,
         delta=delta,
         covariance=jnp.where(defined & defined[:, None], covariance, jnp.nan),
         risk=risk,
-        on_boundary=valid & (at_zero.any() | found.unbounded | clipped),
+        on_boundary=valid & (at_zero.any() | found.unbounded | at_limit),
         base_variance=None,
         procedure=None,
     )

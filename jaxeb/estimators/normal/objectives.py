@@ -6,9 +6,9 @@ less its prior mean.
 
 import jax.numpy as jnp
 
-from jaxeb.core.pytree import Array
-from jaxeb.core.reciprocal import reciprocal
-from jaxeb.distributions.normal import log_density
+from jaxeb.core.arrays import Array
+from jaxeb.core.sums import reciprocal
+from jaxeb.priors.normal import log_density
 from jaxeb.solvers.variance.profile import Objective
 
 

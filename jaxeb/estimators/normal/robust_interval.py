@@ -4,17 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_level, as_weights, require_concrete
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array
-from jaxeb.core.transforms import on_host
-from jaxeb.data.normal import NormalData, require_normal
-from jaxeb.distributions.normal import Normal
-from jaxeb.distributions.posterior import Posterior
-from jaxeb.distributions.robust import Robust, fourth_moment_ratio
-from jaxeb.distributions.terms import Terms
-from jaxeb.distributions.worst_case import worst_scores
 from jaxeb.estimators.review import review_units
+from jaxeb.families.base import require_normal
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.normal import Normal
+from jaxeb.priors.posterior import Posterior
+from jaxeb.priors.terms import Terms
+from jaxeb.uncertainty.robust import Robust, fourth_moment_ratio
+from jaxeb.uncertainty.worst_case import worst_scores
 
 
 class RobustIntervals(NamedTuple):
@@ -27,6 +27,7 @@ class RobustIntervals(NamedTuple):
     upper: Array
 
 
+@runner.host_entry
 def robust_interval(
     data: NormalData, mean_terms: Any = None, level: float = 0.95, weights: Any = None
 ) -> RobustIntervals:
@@ -36,13 +37,12 @@ def robust_interval(
     """
     require_normal(data, "robust_interval")
     require_concrete("robust_interval", data, mean_terms, weights)
-    terms, level = on_host(Terms.checked(data, None, 1.0, mean_terms)), as_level(level)
-    weights = None if weights is None else on_host(as_weights(weights, len(data), data.labels))
+    terms, level = Terms.checked(data, None, 1.0, mean_terms), as_level(level)
+    weights = None if weights is None else as_weights(weights, len(data), data.labels)
     review_units(data, weights, parameters=len(terms.mean))
-    return _intervals(on_host(data), terms, level, weights)
+    return _intervals(data, terms, level, weights)
 
 
-@in_float64
 def _intervals(data: NormalData, terms: Terms, level: Array, weights: Array) -> RobustIntervals:
     used = ~data.missing()
     weights = data.se[used] ** -2 if weights is None else weights[used]

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core import shards
-from jaxeb.core.pytree import Array
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.sums import Requests, sums, weighted_sum
-from jaxeb.data.normal import NormalData
-from jaxeb.distributions.terms import Terms
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.terms import Terms
 from jaxeb.solvers.small import invert
 from jaxeb.solvers.variance.profile import Objective
 
@@ -36,7 +36,7 @@ class StandardForm(NamedTuple):
 
 
 def standardise(
-    data: NormalData, terms: Terms, mu: Array | None, delta: Array | None
+    data: NormalData, terms: Terms, mu: Array | None, delta: Array | None, used: Array | None = None
 ) -> StandardForm:
     counted = ~data.missing()
     ones = counted.astype(float)
@@ -45,7 +45,7 @@ def standardise(
         return jnp.where(counted, values, otherwise)
 
     # Measuring from one of the units takes off a large offset exactly.
-    best, its_terms = shards.row_of_least(kept(data.se, jnp.inf), (data, terms.mean))
+    best, its_terms = runner.row_of_least(kept(data.se, jnp.inf), (data, terms.mean))
     centre = lax.stop_gradient(best.estimate) if mu is None else mu
     response = kept(data.estimate - centre)
 
@@ -55,7 +55,7 @@ def standardise(
             for each in ((units.estimate - centre) ** 2, 1.0)
         ]
 
-    squares, count = sums(totals, data)
+    squares, count = sums(totals, data, used)
     scale = lax.stop_gradient(jnp.sqrt(squares / count + best.se**2))
     noise = (kept(data.se, scale) / scale) ** 2
 
@@ -68,7 +68,7 @@ def standardise(
         columns = jnp.nan_to_num(jnp.stack(terms.mean) - origins[:, None], posinf=0.0, neginf=0.0)
         with_intercept = jnp.vstack([jnp.ones_like(ones), columns])
         basis, to_mean = _orthogonalise(with_intercept[free], to_mean, ones / noise)
-        left, whole = shards.total((basis**2 @ ones, columns**2 @ ones))
+        left, whole = runner.total((basis**2 @ ones, columns**2 @ ones))
         smallest = INDEPENDENT_MEAN * whole + ROUNDED_AWAY * count * origins**2
         collinear = ~(left[-len(origins) :] > smallest)
         sizes = jnp.sqrt(left / count)[:, None]
@@ -80,20 +80,20 @@ def standardise(
         to_components = jnp.append(1.0, delta)[None]
         variance = [weighted_sum(to_components[0], variance)]
 
-    units = Objective(response / scale, noise, ones, basis, tuple(variance))
+    units = Objective(response / scale, noise, ones, basis, tuple(variance), used)
     return StandardForm(units, centre, scale, scale * to_mean, scale**2 * to_components, collinear)
 
 
 def collinear_variance(units: Objective) -> Array:
     """Which variance terms the earlier ones explain."""
-    (sizes,) = sums(lambda u: [(u.weights, u.variance_terms)], units)
+    (sizes,) = units.sums(lambda u: [(u.weights, u.variance_terms)])
 
     # One unit with huge terms would otherwise make them all look alike.
     def balanced(block: Objective) -> Requests:
         terms, total = block.variance_terms, block.spread(jnp.where(sizes > 0, 1 / sizes, 0.0))
         return [(block.weights / jnp.where(total > 0, total, 1.0) ** 2, terms, terms)]
 
-    (matrix,) = sums(balanced, units)
+    (matrix,) = units.sums(balanced)
     return ~(invert(matrix)[1] > INDEPENDENT_VARIANCE * jnp.diag(matrix))
 
 
@@ -104,7 +104,7 @@ def _orthogonalise(columns: Array, companions: Array, weights: Array) -> tuple[A
     """
 
     def remove(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        products = shards.total(state[0] @ (weights * state[0][index]))
+        products = runner.total(state[0] @ (weights * state[0][index]))
         shares = jnp.where(jnp.arange(len(columns)) > index, products / products[index], 0.0)
         return tuple(rows - shares[:, None] * rows[index] for rows in state)
 

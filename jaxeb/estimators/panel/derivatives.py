@@ -5,19 +5,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxeb.core.pytree import Array
-from jaxeb.core.transforms import Room
-from jaxeb.data.panel import PanelData
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.estimators.panel.plan import Plan
+from jaxeb.families.panel import PanelData
 from jaxeb.results.panel_fit import PanelFit
 from jaxeb.solvers.panel.conditions import OnPairs
 from jaxeb.solvers.panel.likelihood import Profile
 from jaxeb.solvers.panel.priors import Grid
 
 
-def rebuild(inputs: tuple[PanelData, Plan, Room], fit: PanelFit) -> dict[str, Any]:
-    panel, plan, room = inputs
-    return room.run(_fields, panel, plan, fit)
+def rebuild(inputs: tuple[PanelData, Plan, runner.Capacity], fit: PanelFit) -> dict[str, Any]:
+    panel, plan, capacity = inputs
+    return capacity.run(_fields, panel, plan, fit)
 
 
 def _fields(size: int, panel: PanelData, plan: Plan, fit: PanelFit) -> dict[str, Any]:

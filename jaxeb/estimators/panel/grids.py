@@ -1,20 +1,15 @@
 """Default grids of means and variances, spaced by what the units can resolve."""
 
-import math
 from typing import Any
 
 import numpy as np
-from jax.scipy import special as jax_special
 
-from jaxeb.core.blocks import bucket
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array, clipped, larger, size_class, smaller
 from jaxeb.core.checks import as_count, as_floats
-from jaxeb.core.extremes import clipped, larger, smaller
-from jaxeb.core.findings import enforce, warn
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import on_host
-from jaxeb.data.panel import PanelData
-from jaxeb.estimators.panel.pilot import covariate_centre, typical_variance
+from jaxeb.core.findings import enforce, require, warn
+from jaxeb.estimators.panel.pilot import typical_variance
+from jaxeb.families.panel import PanelData
 
 REACH = 2.0  # standard errors either side of each unit that a grid covers
 COARSEST = 1.5  # standard errors between points, past which a default grid is refused
@@ -36,18 +31,17 @@ def checked_grid(grid: Any) -> tuple[Any, Any]:
 def check_size(units: int, means: int, variances: int, independent: bool) -> None:
     if means * variances > MAX_PAIRS:
         raise ValueError(f"the grid has {means * variances:,} pairs; the limit is {MAX_PAIRS:,}")
-    if independent and bucket(units) * max(means, variances) > MAX_ENTRIES:
+    if independent and size_class(units) * max(means, variances) > MAX_ENTRIES:
         raise ValueError(
             f"{units:,} units by {max(means, variances):,} points is too large; pass a smaller "
             "grid, or fit a sample of the units and use fit.posterior(panel) for the rest"
         )
 
 
+@runner.inspects
 def check_means(panel: PanelData, means: Array, coef: Array, covariance: Array) -> None:
     """Refuse a user's means if they would decide the coefficients. Warn if they miss the data."""
-    if is_traced(panel, means):
-        return
-    counted, centre = ~panel.missing(), covariate_centre(panel)
+    counted, centre = ~panel.missing(), panel.covariate_centre()
     error = np.sqrt(typical_variance(panel) / np.median(panel.precision[counted]))
     if np.sqrt(centre @ covariance @ centre) > max(error, np.ptp(means) / 20):
         raise ValueError(
@@ -65,10 +59,10 @@ def variance_floor(panel: PanelData) -> Array:
     That is the least of the units' upper confidence bounds, taken simultaneously. Below it the
     likelihood could rise without limit on a unit that happens not to vary.
     """
-    xp, varies = namespace(panel.squares), panel.varies()
+    varies = panel.varies()
     half = xp.where(varies, panel.count - 1, 1.0) / 2
     # P(chi-square <= 2x) is at most x ** half / Gamma(half + 1).
-    log_gamma = jax_special.gammaln(half + 1) if is_traced(half) else _log_gamma(half + 1)
+    log_gamma = xp.gammaln(half + 1)
     quantile = 2 * xp.exp((log_gamma - xp.log(2 * larger(varies.sum(), 1))) / half)
     bound = xp.where(varies, panel.squares / quantile, np.inf).min()
     # Constant units would have the most say in the coefficients, and draw them to 0.
@@ -78,13 +72,13 @@ def variance_floor(panel: PanelData) -> Array:
 
 def pooled_variance(panel: PanelData) -> Array:
     """NaN if no unit varies."""
-    xp, varies = namespace(panel.squares), panel.varies()
+    varies = panel.varies()
     freedom = (varies * (panel.count - 1)).sum()
     return (varies * panel.squares).sum() / xp.where(freedom > 0, freedom, np.nan)
 
 
 def default_variances(panel: PanelData, count: int | None, independent: bool) -> Array:
-    xp, floor = namespace(panel.squares), variance_floor(panel)
+    floor = variance_floor(panel)
     freedom = larger(panel.count - 1, 1.0)
     own = xp.where(panel.count > 1, panel.squares / freedom, 10 * floor)
     logs = xp.log(larger(own, floor) / floor)
@@ -96,7 +90,7 @@ def default_variances(panel: PanelData, count: int | None, independent: bool) ->
 def default_means(
     panel: PanelData, variances: Array, count: int | None, independent: bool
 ) -> Array:
-    xp, counted = namespace(panel.mean, variances), ~panel.missing()
+    counted = ~panel.missing()
     # A short unit's own variance is drawn toward the least plausible one.
     variance = (panel.squares + 20 * variances[0]) / (panel.count + 1)
     errors = xp.sqrt(
@@ -105,14 +99,14 @@ def default_means(
     means, errors = (xp.where(counted, a, a[xp.argmax(counted)]) for a in (panel.mean, errors))
     stretches = _stretches(means, errors)
     if count is None:
-        most = min(MAX_POINTS, max(256, MAX_ENTRIES // 2 // bucket(len(panel))))
+        most = min(MAX_POINTS, max(256, MAX_ENTRIES // 2 // size_class(len(panel))))
         count = _count(stretches, *MEANS[independent], most=most)
-        if not is_traced(stretches) and stretches[2][-1] > COARSEST * count:
-            raise ValueError(
-                f"the units' means are so precise, next to their spread, that {count:,} grid "
-                "points cannot resolve them, and shrinkage would change little; to fit anyway, "
-                "pass a grid"
-            )
+        require(
+            ~(stretches[2][-1] > COARSEST * count),
+            f"the units' means are so precise, next to their spread, that {count:,} grid "
+            "points cannot resolve them, and shrinkage would change little; to fit anyway, "
+            "pass a grid",
+        )
     return _spread(stretches, count)
 
 
@@ -121,23 +115,17 @@ def _checked_axis(name: str, points: Any, lowest: float) -> Any:
         return None
     if not isinstance(points, list | tuple) and np.ndim(points) == 0:
         return as_count(f"the grid's number of {name}", points, minimum=2)
-    points = on_host(as_floats(f"the grid's {name}", points))
+    points = as_floats(f"the grid's {name}", points)
     if points.ndim != 1 or len(points) == 0:
         raise ValueError(f"the grid's {name} must be a list of points; got shape {points.shape}")
     rule = f"the grid's {name} must be finite" + (" and positive" if lowest == 0 else "")
     enforce({rule: (points > lowest) & (points < np.inf)})
-    return namespace(points).sort(points)
-
-
-def _log_gamma(values: np.ndarray) -> np.ndarray:
-    distinct, position = np.unique(values, return_inverse=True)
-    return np.array([math.lgamma(value) for value in distinct])[position]
+    return xp.sort(points)
 
 
 def _stretches(values: Array, errors: Array, lowest: float = -np.inf) -> tuple[Array, ...]:
     """The part of the line nearest to each value and within its reach: where it ends, its standard
     error, and the running length of these parts in standard errors."""
-    xp = namespace(values, errors)
     order = xp.argsort(values, stable=True)
     values, errors = values[order], errors[order]
     middles = (values[1:] + values[:-1]) / 2
@@ -147,14 +135,11 @@ def _stretches(values: Array, errors: Array, lowest: float = -np.inf) -> tuple[A
 
 
 def _count(stretches: tuple[Array, ...], fewest: int, spacing: float, most: int) -> int:
-    if is_traced(stretches):
-        return fewest
-    return min(most, bucket(math.ceil(stretches[2][-1] / spacing), fewest))
+    return min(most, runner.size_for(xp.ceil(stretches[2][-1] / spacing), fewest, fewest))
 
 
 def _spread(stretches: tuple[Array, ...], count: int) -> Array:
     high, errors, lengths = stretches
-    xp = namespace(lengths)
     positions = xp.linspace(0, 1, count) * lengths[-1]
     index = smaller(xp.searchsorted(lengths, positions), len(lengths) - 1)
     return high[index] - (lengths[index] - positions) * errors[index]

@@ -1,37 +1,48 @@
 """The NPMLE of the units' means and variances, with coefficients by profile likelihood."""
 
+import functools
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxeb.core.derivatives import held, with_derivatives
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array, nan_unless, select
+from jaxeb.core.checks import require_concrete
 from jaxeb.core.frames import Names
-from jaxeb.core.places import namespace
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import choose, loop, on_host, one_at_a_time
-from jaxeb.data.panel import PanelData
-from jaxeb.distributions.joint import Independent, Joint
 from jaxeb.estimators.panel import grids
-from jaxeb.estimators.panel.calibration import PanelProcedure
+from jaxeb.estimators.panel.covariance import coefficient_covariance
 from jaxeb.estimators.panel.derivatives import rebuild
 from jaxeb.estimators.panel.pilot import (
     check_covariates,
 )
 from jaxeb.estimators.panel.plan import Plan
 from jaxeb.estimators.panel.review import require_panel, review_panel
-from jaxeb.estimators.panel.uncertainty import coefficient_covariance
+from jaxeb.families.panel import PanelData
+from jaxeb.priors.joint import Independent, Joint
 from jaxeb.results.panel_fit import PanelFit
+from jaxeb.results.procedure import WithoutNull
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
 from jaxeb.solvers.panel.coefficients import SETTLED, Climb, Point, climb, probe
-from jaxeb.solvers.panel.conditions import polish, room_for
+from jaxeb.solvers.panel.conditions import capacity_for, polish
 from jaxeb.solvers.panel.likelihood import Profile
 from jaxeb.solvers.panel.priors import Grid, stationarity
+from jaxeb.uncertainty.panel import PanelCalibration
 
 MAX_PROBES = 6
 
 
+class PanelProcedure(WithoutNull):
+    """The `offset` from the pilot at which the default means were chosen."""
+
+    offset: Array
+
+    @runner.host_entry
+    def calibrate(self, fit: Any) -> PanelCalibration:
+        require_concrete("calibrating a panel", fit)
+        return PanelCalibration.of(fit)
+
+
+@runner.host_entry
 def panel_npmle(panel: PanelData, prior: str = "independent", grid: Any = None) -> PanelFit:
     """Fit the distribution of the units' means and variances, and the covariates' effects.
 
@@ -44,26 +55,27 @@ def panel_npmle(panel: PanelData, prior: str = "independent", grid: Any = None) 
     """
     require_panel(panel)
     plan = Plan.checked(prior, grid)
-    if not is_traced(values := held(panel)):
-        review_panel(on_host(values), panel.rows, given_variances=plan.variances is not None)
-    fit = _fit(*on_host((values, held(plan))), panel.covariate_names)
-    room = room_for(fit.prior.table, plan.independent.value)
-    return with_derivatives(fit, rebuild, (panel, plan, room)).replace(data=panel)
+    review_panel(runner.values_of(panel), panel.rows, plan.variances is not None)
+    fit = runner.differentiable(
+        functools.partial(_fit, panel.covariate_names),
+        (panel, plan),
+        rebuild,
+        lambda fit: capacity_for(fit.prior.table, plan.independent.value),
+    )
+    return fit.replace(data=panel)
 
 
-@in_float64
-def _fit(panel: PanelData, plan: Plan, names: Names) -> PanelFit:
+def _fit(names: Names, panel: PanelData, plan: Plan) -> PanelFit:
     def solve(panel: PanelData, plan: Plan) -> PanelFit:
         return _maximise(panel, plan, check_covariates(panel, names))
 
-    fit = one_at_a_time(solve, panel, plan)
-    if not is_traced(fit):
-        fit.convergence.announce()
-    return jax.device_put(fit.replace(data=None, estimate=fit.posterior()["mean"].mean))
+    fit = runner.each_fit(solve, panel, plan)
+    fit.convergence.announce()
+    return fit.replace(data=None, estimate=fit.posterior()["mean"].mean)
 
 
 def _maximise(panel: PanelData, plan: Plan, valid: Array) -> PanelFit:
-    xp, independent = namespace(panel.mean, plan.means, plan.variances), plan.independent.value
+    independent = plan.independent.value
     variances, coef, covariance, centre = pilot = plan.pilot(panel)
     if plan.means is not None:
         grids.check_means(panel, plan.means, coef, covariance)
@@ -91,23 +103,30 @@ def _maximise(panel: PanelData, plan: Plan, valid: Array) -> PanelFit:
 
     excess = top.fit.excess
     if independent:
-        excess = on_host(stationarity(profile.units(top.coef), profile.grid, top.fit.table))
+        excess = stationarity(profile.units(top.coef), profile.grid, top.fit.table)
     gap = gap + profile.size() * excess
     valid = valid & panel.valid().all() & xp.isfinite(top.value)
-    converged = valid & (gap <= on_host(gap_tolerance(profile.size())))
+    converged = valid & (gap <= gap_tolerance(profile.size()))
     reached = Status.STATIONARY if independent or len(coef) else Status.CONVERGED
-    status = xp.where(converged, reached, xp.where(valid, Status.STALLED, Status.BAD_INPUT))
-    poison = xp.where(valid, 1.0, np.nan)
+    unless_invalid = nan_unless(valid)
     grid = Grid(profile.grid.mean - centre @ top.coef, variances)
     return PanelFit.unchecked(
         data=panel,
         estimate=None,
-        prior=(Independent if independent else Joint)(*grid, top.fit.table.ravel() * poison),
-        log_likelihood=top.value * poison,
-        convergence=Convergence(converged, gap * poison, steps + top.fit.steps, status),
-        coef=top.coef * poison,
-        coef_covariance=widened * poison,
-        profile_covariance=covariance * poison,
+        prior=(Independent if independent else Joint)(
+            *grid, top.fit.table.ravel() * unless_invalid
+        ),
+        log_likelihood=top.value * unless_invalid,
+        convergence=Convergence.judged(
+            converged,
+            gap * unless_invalid,
+            steps + top.fit.steps,
+            {Status.BAD_INPUT: ~valid},
+            reached,
+        ),
+        coef=top.coef * unless_invalid,
+        coef_covariance=widened * unless_invalid,
+        profile_covariance=covariance * unless_invalid,
         centre=centre,
         procedure=PanelProcedure(offset),
     )
@@ -122,10 +141,10 @@ def _settle(profile: Profile, start: Point, covariance: Array) -> tuple[Climb, A
         covariance, best, fitting = probe(profile.at, top.point, covariance)
         higher = best.value > top.point.value + SETTLED
         top = top._replace(steps=last.steps + top.steps)
-        return top, choose(higher, best, top.point), covariance, fitting & ~higher, count + 1
+        return top, select(higher, best, top.point), covariance, fitting & ~higher, count + 1
 
     nothing = Climb(start, covariance, np.float64(1), np.int64(0))
-    top, _, covariance, _, _ = loop(
+    top, _, covariance, _, _ = runner.loop(
         lambda state: ~state[3] & (state[4] < MAX_PROBES),
         advance,
         (nothing, start, covariance, np.False_, np.int64(0)),

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array, Pytree, Static
-from jaxeb.data.panel import PanelData
+from jaxeb.core import xp
+from jaxeb.core.arrays import Array
+from jaxeb.core.pytree import Pytree, Static
 from jaxeb.estimators.panel import grids
-from jaxeb.estimators.panel.pilot import covariate_centre, random_effects, typical_variance
+from jaxeb.estimators.panel.pilot import random_effects, typical_variance
+from jaxeb.families.panel import PanelData
 
 OFFSET_STEP = 0.25  # standard errors of the pilot
 
@@ -21,14 +22,13 @@ class Pilot(NamedTuple):
 
     def offset_of(self, coef: Array) -> Array:
         """Whole steps from the pilot to near `coef`, which stay put as the data move a little."""
-        xp = namespace(coef, self.covariance)
         return xp.round(xp.linalg.solve(self._steps(), coef - self.coef))
 
     def coef_at(self, offset: Array) -> Array:
         return self.coef + self._steps() @ offset
 
     def _steps(self) -> Array:
-        return OFFSET_STEP * namespace(self.covariance).linalg.cholesky(self.covariance)
+        return OFFSET_STEP * xp.linalg.cholesky(self.covariance)
 
 
 class Plan(Pytree):
@@ -53,9 +53,9 @@ class Plan(Pytree):
         if variances is None:
             count = count or self.counts.value[1]
             variances = grids.default_variances(panel, count, self.independent.value)
-        typical = typical_variance(panel, namespace(panel.mean, variances).median(variances))
+        typical = typical_variance(panel, xp.median(variances))
         # A default grid moves with the covariates' centre, and a user's stays where it was put.
-        centre = covariate_centre(panel) * (self.means is None)
+        centre = panel.covariate_centre() * (self.means is None)
         return Pilot(variances, *random_effects(panel, typical), centre)
 
     def means_about(

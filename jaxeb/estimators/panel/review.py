@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.findings import warn
-from jaxeb.core.pytree import Array
-from jaxeb.data.panel import PanelData
 from jaxeb.estimators.review import FEW_UNITS
+from jaxeb.families.panel import PanelData
 
 FEW_REPEATS = 10
 
@@ -28,6 +29,7 @@ def review_rows(panel: PanelData, given: tuple[int, Array]) -> None:
         )
 
 
+@runner.inspects
 def review_panel(panel: PanelData, given: tuple[int, Array], given_variances: bool) -> None:
     count = np.count_nonzero(panel.count)
     if count == 0:

@@ -4,26 +4,23 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import bucket, map_rows, pad
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_number, as_weights, require_concrete
-from jaxeb.core.kernels import kernel
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, Static
-from jaxeb.data.base import Data
-from jaxeb.data.normal import NormalData
-from jaxeb.data.student import require_estimates
-from jaxeb.distributions.envelope import Envelope
-from jaxeb.distributions.mixture import Mixture
-from jaxeb.distributions.posterior import Posterior
-from jaxeb.estimators.nonparametric.calibration import Smoothing
-from jaxeb.estimators.nonparametric.few_rows import counted_rows, few_rows
-from jaxeb.estimators.nonparametric.signs import NULL_UNITS
+from jaxeb.core.pytree import Static
 from jaxeb.estimators.review import review_units
+from jaxeb.families.base import Data, require_estimates
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.mixture import Mixture
+from jaxeb.priors.posterior import Posterior
+from jaxeb.reduce.rows import counted_rows, few_rows
+from jaxeb.results.procedure import Smoothing
 from jaxeb.results.sparse_fit import SparseFit
 from jaxeb.solvers.convergence import Convergence
+from jaxeb.uncertainty.envelope import Envelope
+from jaxeb.uncertainty.signs import NULL_UNITS
 
 CENTRE_ERRORS = 3.0
 
@@ -60,8 +57,7 @@ class Sample(NamedTuple):
 
     def centre_scores(self, prior: Mixture) -> tuple[float, float]:
         """The slope of the log-likelihood in the centre, and the information about it."""
-        size = bucket(len(self.counts))
-        scores = np.asarray(_scores(prior, pad(self.rows, size)))[: len(self.counts)]
+        scores = runner.map_units(_score, self.rows, prior, entries=8 * len(prior.weights))
         # The scores' spread understates it if the units agree better than chance would have them.
         least = self.counts @ (1 / (self.rows.se**2 + np.asarray(prior.sd) ** 2))
         return self.counts @ scores, max(self.counts @ scores**2, least)
@@ -86,7 +82,7 @@ class SparseProcedure(Smoothing):
         """A slab of one scale may have the wrong shape, and take weight from the null."""
         return None if np.ndim(fit.scale) else super().null_leaning(fit, data, own)
 
-    @in_float64
+    @runner.host_entry
     def calibrate(self, fit: Any) -> Any:
         sample = Sample.of(fit.data, self.weights, self.center)
         prior = self.solver.value(sample, NULL_UNITS).prior
@@ -95,6 +91,7 @@ class SparseProcedure(Smoothing):
         return Envelope(_moved(prior, sample.origin), super().calibrate(fit), slack or None)
 
 
+@runner.host_entry
 def fit_sparse(name: str, solver: Solver, data: Data, center: Any, weights: Any) -> SparseFit:
     require_estimates(data, name)
     require_concrete(name, data, center, weights)
@@ -106,7 +103,6 @@ def fit_sparse(name: str, solver: Solver, data: Data, center: Any, weights: Any)
     return fit.replace(data=data, procedure=SparseProcedure(weights, center, Static(solver)))
 
 
-@in_float64
 def _fit(solver: Solver, data: Data, weights: Array, center: Array) -> SparseFit:
     sample = Sample.of(data, weights, center)
     prior, scale, log_likelihood, convergence = solver(sample, 0.0)
@@ -120,11 +116,5 @@ def _moved(prior: Mixture, shift: Array) -> Mixture:
     return prior.replace(components=prior.components.moved(shift))
 
 
-@kernel()
-def _scores(prior: Mixture, rows: Data) -> Array:
-    def score(unit: Data) -> Array:
-        return jax.jvp(
-            lambda t: _moved(prior, t).log_marginal(unit), (jnp.zeros(()),), (jnp.ones(()),)
-        )[1]
-
-    return map_rows(score, rows, 8 * len(prior.weights))
+def _score(unit: Data, prior: Mixture) -> Array:
+    return jax.jvp(lambda t: _moved(prior, t).log_marginal(unit), (0.0,), (1.0,))[1]

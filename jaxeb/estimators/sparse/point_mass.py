@@ -9,19 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxeb.core.blocks import bucket, pad
-from jaxeb.core.kernels import kernel
-from jaxeb.core.pytree import Array
-from jaxeb.core.transforms import on_host
-from jaxeb.data.base import Data
-from jaxeb.data.normal import NormalData
-from jaxeb.distributions.mixture import Mixture
-from jaxeb.distributions.normal import Normal
-from jaxeb.distributions.slabs import Exponential
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, pad, size_class
 from jaxeb.estimators.sparse.common import Sample, Solved, fit_sparse
 from jaxeb.estimators.trained.loss import Rows, minimise_shared
+from jaxeb.families.base import Data
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.mixture import Mixture
+from jaxeb.priors.normal import Normal
+from jaxeb.priors.slabs import Exponential
+from jaxeb.reduce.units import FEWEST_ROWS
 from jaxeb.results.sparse_fit import SparseFit
-from jaxeb.solvers.training import Schedule
+from jaxeb.solvers.training.rounds import Schedule
 
 # The scan that chooses the start.
 CENTRES, SCALES = 15, 24
@@ -77,7 +76,7 @@ def _solve(family: Family, sample: Sample, null_units: float) -> Solved:
     few, counts, centres = sample.few, sample.few_counts, sample.centres(CENTRES)
     unit = np.sqrt(counts.sum() / (counts @ few.se**-2))
     scales = np.geomspace(few.se.min() / 4, max(abs(few.estimate).max(), few.se.min()), SCALES)
-    size = bucket(len(counts))
+    size = size_class(len(counts), FEWEST_ROWS)
     values = _scan(family, pad(few, size), pad(counts, size, 0.0), scales, centres)
     values = np.asarray(values) - null_units * np.log1p(np.exp(-LOGITS))
     centre, scale, logit = np.unravel_index(np.nanargmax(values), values.shape)
@@ -88,13 +87,13 @@ def _solve(family: Family, sample: Sample, null_units: float) -> Solved:
     penalty, start = Partial(_null_penalty, np.float64(null_units)), start[: 2 + sample.free]
     plan = Schedule(None, None, 0, MAX_STEPS, False)
     params, convergence, history = minimise_shared(model, penalty, rows, start, plan)
-    params = on_host(params)
+    params = runner.read(params)
     return Solved(
-        on_host(model(params)), unit * np.exp(params[1]), -history["loss"].min(), convergence
+        runner.read(model(params)), unit * np.exp(params[1]), -history["loss"].min(), convergence
     )
 
 
-@kernel("family")
+@runner.kernel("family")
 def _scan(family: Family, few: NormalData, counts: Array, scales: Array, centres: Array) -> Array:
     """The log-likelihood by centres, scales and the null's logits."""
 

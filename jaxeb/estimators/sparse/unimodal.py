@@ -3,23 +3,22 @@
 import functools
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import bucket, pad
-from jaxeb.core.kernels import kernel
-from jaxeb.core.pytree import Array, Pytree, Static
-from jaxeb.core.transforms import on_host
-from jaxeb.data.base import Data
-from jaxeb.data.normal import NormalData, is_normal
-from jaxeb.distributions.mixture import Mixture
-from jaxeb.distributions.normal import Normal
-from jaxeb.distributions.slabs import Uniform
-from jaxeb.estimators.nonparametric.few_rows import few_rows
+from jaxeb.core.arrays import Array, Scalar, pad, size_class
 from jaxeb.estimators.sparse.common import Sample, Solved, fit_sparse
+from jaxeb.families.base import Data, is_normal
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.mixture import Mixture, UnderComponents
+from jaxeb.priors.normal import Normal
+from jaxeb.priors.slabs import Uniform
+from jaxeb.reduce.rows import few_rows
 from jaxeb.results.sparse_fit import SparseFit
 from jaxeb.solvers.convergence import Status, gap_tolerance
-from jaxeb.solvers.mixture import DEFAULTS, Problem, Solution, maximise
+from jaxeb.solvers.mixture import maximise
+from jaxeb.solvers.mixture.kiefer_wolfowitz import is_reduced
+from jaxeb.solvers.mixture.maximise import DEFAULTS, Solution
+from jaxeb.solvers.mixture.problem import Problem
 
 # Components too narrow to tell from the null would take its weight, unless one unit is added to it.
 FEWEST_NULL_UNITS = 1.0
@@ -44,61 +43,52 @@ def unimodal(
     return fit_sparse("unimodal", solver, data, center, weights)
 
 
-class ByScale(Pytree):
-    """Units whose parameter is the scale of their component. Those marked `null` have only 0."""
-
-    data: Any
-    null: Array
-    kind: Static
-
-    def log_kernel(self, scale: Array) -> Array:
-        density = _prior(self.kind.value, jnp.ones(1), scale[None], 0.0).log_marginal(self.data)
-        return jnp.where(self.null, jnp.where(scale == 0, 0.0, -jnp.inf), density)
-
-
-def _prior(kind: str, weights: Array, scales: Array, centre: Array) -> Mixture:
-    parts = (
+def _components(kind: str, scales: Array, centre: Scalar) -> Any:
+    return (
         Uniform(centre, scales)
         if kind == "uniform"
         else Normal.unchecked(mean=centre, var=scales**2)
     )
-    return Mixture.unchecked(weights=weights, components=parts)
 
 
 def _solve(kind: str, sample: Sample, null_units: float) -> Solved:
     scales, calibrating = _scales(sample.few), null_units > 0
     null_units = max(null_units, FEWEST_NULL_UNITS)
 
-    def problem(rows: Any, counts: Array, centre: Array) -> Problem:
-        size = bucket(len(counts) + 1)
-        rows = pad(rows.replace(estimate=rows.estimate - centre), size)
-        null, counts = np.arange(size) == len(counts), pad(np.append(counts, null_units), size, 0.0)
-        return _problem(ByScale(rows, null, Static(kind)), counts, 0.0, True, scales)
+    def problem(rows: Any, counts: Array, centre: Scalar) -> Problem:
+        rows = pad(rows.replace(estimate=rows.estimate - centre), len(counts) + 1)
+        rows = UnderComponents(rows, np.arange(len(rows)) == len(counts))
+        return Problem.of(
+            rows,
+            np.append(counts, null_units),
+            0.0,
+            np.True_,
+            _components(kind, scales, 0 * scales),
+        )
 
-    def roughly(centre: Array) -> Solution:
-        return on_host(maximise(problem(sample.few, sample.few_counts, centre), DEFAULTS))
+    def roughly(centre: Scalar) -> Solution:
+        return maximise(problem(sample.few, sample.few_counts, centre), DEFAULTS)
 
-    def exactly(centre: Array) -> Solution:
-        compressed = is_normal(sample.rows) and len(sample.few) < len(sample.rows)
+    # The rows' own stand-ins, whose fit a pass over the rows corrects.
+    reduced = functools.cache(lambda: few_rows(sample.rows, sample.counts, fine=True))
+
+    def exactly(centre: Scalar) -> Solution:
         # Calibration has no need of the last digits.
-        if compressed and calibrating:
+        if calibrating and is_normal(sample.rows):
             return roughly(centre)
-        few = (
-            problem(*few_rows(sample.rows, sample.counts, fine=True), centre).units
-            if compressed
-            else None
-        )
-        return on_host(
-            maximise(problem(sample.rows, sample.counts, centre), DEFAULTS, stand_ins=few)
-        )
+        few = None
+        if is_reduced(sample.rows, len(sample.rows)):
+            few = problem(*reduced(), centre).units.in_one_piece()
+        return maximise(problem(sample.rows, sample.counts, centre), DEFAULTS, few)
 
     centre = _best_centre(sample, roughly) if sample.free else 0.0
     scales = _refined(scales, roughly(centre).masses)
     for steps_left in range(NEWTON_STEPS)[::-1]:
         _, masses, log_likelihood, convergence = exactly(centre)
         used = np.union1d(0, np.flatnonzero(masses))
-        size = bucket(len(used), smallest=4)
-        prior = _prior(kind, pad(masses[used], size, 0.0), pad(scales[used], size), centre)
+        size = size_class(len(used), smallest=4)
+        parts = _components(kind, pad(scales[used], size), centre)
+        prior = Mixture.unchecked(weights=pad(masses[used], size, 0.0), components=parts)
         if not sample.free or calibrating:
             break
         slope, information = sample.centre_scores(prior)
@@ -116,7 +106,9 @@ def _solve(kind: str, sample: Sample, null_units: float) -> Solved:
 def _scales(few: NormalData) -> Array:
     low = few.se.min() / 10
     high = max(2 * np.ptp(np.append(few.estimate, 0.0)), 8 * low)
-    count = FEWEST_SCALES * bucket(int(np.log(high / low) / np.log(RATIO) / FEWEST_SCALES) + 1, 1)
+    count = FEWEST_SCALES * size_class(
+        int(np.log(high / low) / np.log(RATIO) / FEWEST_SCALES) + 1, 1
+    )
     return np.append(0.0, np.geomspace(low, high, min(count, MOST_SCALES) - 1))
 
 
@@ -148,5 +140,4 @@ def _best_centre(sample: Sample, solve: Any) -> float:
     return unit * (found.x if found.fun <= losses[best] else places[best])
 
 
-_problem = kernel()(Problem.of)
 NORMALS, UNIFORMS = functools.partial(_solve, "normal"), functools.partial(_solve, "uniform")

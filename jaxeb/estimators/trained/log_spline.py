@@ -7,18 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_count, as_number, as_weights, require_concrete
-from jaxeb.core.pytree import Array
-from jaxeb.data.base import Data, require_data
-from jaxeb.distributions.discrete import Discrete
 from jaxeb.estimators.nonparametric.grid import concrete_grid
 from jaxeb.estimators.trained.train import train
+from jaxeb.families.base import Data, require_data
+from jaxeb.priors.discrete import Discrete
 from jaxeb.results.trained_fit import TrainedFit
 
 FEWEST_POINTS = 100
 ROUNDED_TIP = 1e-4  # of the penalty's cone, which has no slope at 0
 
 
+@runner.host_entry
 def log_spline(
     data: Data, grid: Any = None, df: int = 5, penalty: float = 1.0, weights: Any = None
 ) -> TrainedFit:

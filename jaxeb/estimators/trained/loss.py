@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import FEWEST_TO_MAP, fine_bucket, map_rows, pad
-from jaxeb.core.pytree import Array, Pytree, take
-from jaxeb.data.base import Data
-from jaxeb.data.normal import is_normal
-from jaxeb.distributions.base import joined
-from jaxeb.estimators.nonparametric.few_rows import FEW, few_rows
+from jaxeb.core.arrays import Array, fine_size_class, pad, take
+from jaxeb.core.blocks import map_rows
+from jaxeb.core.pytree import Pytree
 from jaxeb.estimators.normal.objectives import risk_change
-from jaxeb.solvers.training import Outcome, Schedule, minimise, minimise_by_way_of
+from jaxeb.families.base import Data
+from jaxeb.priors.base import joined
+from jaxeb.reduce.rows import few_rows
+from jaxeb.solvers.mixture.kiefer_wolfowitz import is_reduced
+from jaxeb.solvers.training.rounds import Outcome, Schedule, minimise, minimise_by_way_of
 
 
 class Rows(Pytree):
@@ -45,8 +46,8 @@ class ModelLoss(Pytree):
     @classmethod
     def of(cls, model: Any, penalty: Any, rows: Rows) -> Self:
         size = len(rows.weights)
-        room = max(fine_bucket(size), FEWEST_TO_MAP)
-        padded = pad(rows, room).replace(weights=pad(rows.weights, room, 0.0))
+        slots = max(fine_size_class(size), 128)
+        padded = pad(rows, slots).replace(weights=pad(rows.weights, slots, 0.0))
         return jax.device_put(cls(model, penalty, padded, np.int64(size), rows.weights.sum()))
 
     def __call__(self, params: Any) -> Array:
@@ -77,9 +78,13 @@ class ModelLoss(Pytree):
 
 
 def minimise_shared(model: Any, penalty: Any, rows: Rows, params: Any, plan: Schedule) -> Outcome:
-    """For a prior that all the units share. Many normal units are first replaced by stand-ins."""
+    """For a prior that all the units share. Many units are first replaced by stand-ins."""
     loss = ModelLoss.of(model, penalty, rows)
-    if len(rows.weights) <= FEW or not is_normal(rows.data) or rows.risk_weights is not None:
+    if (
+        not is_reduced(rows.data, len(rows.weights))
+        or not rows.data.knows_peak()
+        or rows.risk_weights is not None
+    ):
         return minimise(loss, None, params, plan, None)
     few = Rows.of(*few_rows(rows.data, rows.weights, fine=True))
     return minimise_by_way_of(ModelLoss.of(model, penalty, few), loss, params, plan)

@@ -7,30 +7,46 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, take
 from jaxeb.core.checks import as_count, as_number, as_weights, is_weighted, require_concrete
 from jaxeb.core.covariates import as_features
 from jaxeb.core.findings import enforce
 from jaxeb.core.frames import column_names
-from jaxeb.core.precision import in_float64
-from jaxeb.core.pytree import Array, take
-from jaxeb.core.transforms import on_host
-from jaxeb.data.base import Data, distinct, require_data
-from jaxeb.data.panel import refuse_panel
-from jaxeb.distributions.base import Distribution, numpy_generator
-from jaxeb.distributions.normal import Normal
-from jaxeb.distributions.posterior import Posterior
 from jaxeb.estimators.review import review_units
-from jaxeb.estimators.trained.calibration import Training
 from jaxeb.estimators.trained.loss import ModelLoss, Rows, minimise_shared
+from jaxeb.families.base import Data, require_scalar_theta
+from jaxeb.priors.base import Distribution, numpy_generator
+from jaxeb.priors.normal import Normal
+from jaxeb.priors.posterior import Posterior
+from jaxeb.reduce.rows import distinct
+from jaxeb.results.procedure import Smoothing
 from jaxeb.results.trained_fit import TrainedFit, prior_of
-from jaxeb.solvers.curvature import count_parameters
-from jaxeb.solvers.training import Schedule, minimise
+from jaxeb.solvers.training.curvature import count_parameters
+from jaxeb.solvers.training.rounds import Schedule, minimise
+from jaxeb.uncertainty.envelope import Envelope
+from jaxeb.uncertainty.robust import Robust
 
 # A model is flexible if it has over so many parameters, and under so many units for each.
 MANY_PARAMETERS, FEW_UNITS = 8, 20
 HELD_OUT_SHARE = 0.2
 
 
+class Training(Smoothing):
+    @runner.host_entry
+    def calibrate(self, fit: Any) -> Any:
+        if not isinstance(fit.prior, Normal):
+            return Envelope(fit.prior, super().calibrate(fit), None)
+        # Held-out residuals show the error in the fitted means, and the others hide it.
+        if fit.held_out.any():
+            return Robust.of(fit.data, fit.prior, self.weights * fit.held_out)
+        data, prior, weights = fit.data, fit.prior, self.weights
+        information = np.nansum(weights / (data.se**2 + prior.var))
+        means = count_parameters(fit.params) if np.ndim(prior.mean) else 1
+        return Robust.of(data, prior, weights).replace(mean_variance=means / information)
+
+
+@runner.host_entry
 def train(
     model: Callable[..., Distribution],
     params: Any,
@@ -70,8 +86,7 @@ def train(
         key: A JAX random key or an integer seed, for the batches and the holdout.
         progress: Whether to show a bar. The default does so in a terminal or a notebook.
     """
-    require_data(data)
-    refuse_panel(data, "eb.panel_npmle")
+    require_scalar_theta(data, "eb.panel_npmle")
     require_concrete("train", params, data, covariates, weights)
     if objective not in ("likelihood", "mgs"):
         raise ValueError(f"objective must be 'likelihood' or 'mgs'; got {objective!r}")
@@ -83,12 +98,12 @@ def train(
     limits = as_count("patience", patience), as_count("max_steps", max_steps)
     plan = Schedule(optimizer, batch_size, *limits, progress)
 
-    weights = on_host(as_weights(weights, len(data), data.labels))
+    weights = as_weights(weights, len(data), data.labels)
     review_units(data, weights)
-    weights = weights * ~on_host(data.missing())
+    weights = weights * ~data.missing()
     features = as_features(covariates, data.missing(), data.labels)
     risk_weights = _risk_weights(data, weights, is_weighted(loss)) if objective == "mgs" else None
-    rows = Rows.of(on_host(data), weights, features, risk_weights)
+    rows = Rows.of(data, weights, features, risk_weights)
     fit = _fit(
         _as_pytree(model), _as_pytree(penalty), params, rows, holdout, plan, numpy_generator(key)
     )
@@ -96,7 +111,6 @@ def train(
     return fit.replace(data=data, _model=model, _names=column_names(covariates))
 
 
-@in_float64
 def _fit(
     model: Any, penalty: Any, params: Any, rows: Rows, holdout: Any, plan: Schedule, rng: Any
 ) -> TrainedFit:
@@ -119,7 +133,7 @@ def _fit(
     else:
         held_out = ModelLoss.of(model, None, take(rows, kept_back)) if holdout else None
         outcome = minimise(ModelLoss.of(model, penalty, training), held_out, params, plan, rng)
-    params, convergence, history = outcome
+    params, convergence, history = runner.read(outcome)
     posterior = Posterior(prior_of(model, params, rows.covariates), rows.data)
     marginals = np.where(rows.weights > 0, posterior.log_marginal(), 0.0)
     return TrainedFit.unchecked(

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
 
-import jax
 import numpy as np
 
+from jaxeb.core import runner
 from jaxeb.core.files import written_whole
 from jaxeb.results.saving.nodes import Decoder, Encoder, UnknownClassError
 
@@ -38,6 +38,7 @@ def save(fit: Any, path: str | os.PathLike[str]) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
+@runner.entry
 def load(
     path: str | os.PathLike[str],
     *,
@@ -71,9 +72,6 @@ def load(
             f"{path} has format {description['version']}, and this jaxeb reads up to {VERSION}; "
             "upgrade jaxeb"
         )
-    if jax.config.jax_enable_x64:  # type: ignore[attr-defined]
-        results = set(fit.field_names()) - {"data", "procedure"}
-        fit = fit.replace(**jax.device_put({name: getattr(fit, name) for name in results}))
     return fit if model is None else fit.replace(_model=model)
 
 

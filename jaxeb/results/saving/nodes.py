@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxeb.results.saving.kinds import name_of, named
+from jaxeb.core.pytree import Static
 from jaxeb.results.saving.labels import labels_from, labels_node
+from jaxeb.results.saving.schema import SYMBOLS, kind_of, kinds, resolved, symbol_of
 
 # What rides beside the fields, under a name that starts with an underscore.
 EXTRAS = ("labels", "names", "rows", "notes")
@@ -35,23 +36,34 @@ class Encoder:
             return {type(value).__name__: [self.node(item) for item in value]}
         if isinstance(value, Mapping):
             return {"dict": [[self.node(key), self.node(item)] for key, item in value.items()]}
-        if callable(value) and (symbol := name_of(value)):
+        if callable(value) and (symbol := symbol_of(value)):
             return {"symbol": symbol}
         return self._instance(value)
 
     def _instance(self, value: Any) -> dict[str, Any]:
-        kind = type(value)
-        if not dataclasses.is_dataclass(kind) and not hasattr(kind, "_fields"):
+        kind, node = type(value), dict[str, Any]()
+        if name := kind_of(value):
+            layout, node["kind"] = kinds()[name].layout(), name
+        elif dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
+            layout, node["own"] = _own_layout(kind), kind.__name__
+        else:
             raise TypeError(
                 f"a {kind.__name__} cannot be saved: use arrays, numbers, text, dicts, lists, "
                 "tuples and dataclasses"
             )
-        node: dict[str, Any] = {"kind": name} if (name := name_of(kind)) else {"own": kind.__name__}
-        node["fields"] = {name: self.node(getattr(value, name)) for name in _fields(kind)}
+        node["fields"] = {
+            field: self._setting(getattr(value, attribute))
+            if setting
+            else self.node(getattr(value, attribute))
+            for field, attribute, setting in layout
+        }
         for name in EXTRAS:
             if (extra := getattr(value, f"_{name}", None)) is not None:
                 node[name] = labels_node(extra, self.node) if name == "labels" else self.node(extra)
         return node
+
+    def _setting(self, setting: Static) -> dict[str, Any]:
+        return {"kind": "static", "fields": {"value": self.node(setting.value)}}
 
 
 @dataclasses.dataclass
@@ -72,20 +84,25 @@ class Decoder:
             case {"dict": pairs}:
                 return {self.value(key): self.value(item) for key, item in pairs}
             case {"symbol": name}:
-                return named(name)
+                return resolved(SYMBOLS[name])
             case {"own": name} if name not in self.own:
                 raise UnknownClassError(
                     f"holds a class of your own: open it with eb.load(path, classes=[{name}])"
                 )
             case {"own": name}:
-                return self._instance(self.own[name], node)
-        return self._instance(named(node["kind"]), node)
+                return self._instance(self.own[name], _own_layout(self.own[name]), node)
+            case {"kind": "static", "fields": {"value": setting}}:
+                return Static(self.value(setting))
+        kind = kinds()[node["kind"]]
+        return self._instance(resolved(kind.place), kind.layout(), node)
 
-    def _instance(self, kind: Any, node: dict[str, Any]) -> Any:
-        if set(node["fields"]) != set(_fields(kind)):
+    def _instance(
+        self, kind: Any, layout: list[tuple[str, str, bool]], node: dict[str, Any]
+    ) -> Any:
+        if set(node["fields"]) != {field for field, *_ in layout}:
             problem = f"holds a {kind.__name__} with other fields: {', '.join(node['fields'])}"
             raise UnknownClassError(problem) if "own" in node else ValueError(f"it {problem}")
-        fields = {name: self.value(each) for name, each in node["fields"].items()}
+        fields = {attribute: self.value(node["fields"][field]) for field, attribute, _ in layout}
         if hasattr(kind, "_fields"):
             return kind(**fields)
         for name in node.keys() & EXTRAS:
@@ -100,7 +117,8 @@ class Decoder:
         return instance
 
 
-def _fields(kind: Any) -> tuple[str, ...]:
-    if dataclasses.is_dataclass(kind):
-        return tuple(field.name for field in dataclasses.fields(kind))
-    return kind._fields
+def _own_layout(kind: Any) -> list[tuple[str, str, bool]]:
+    """A user's class is saved as it stands."""
+    dataclass = dataclasses.is_dataclass(kind)
+    names = [field.name for field in dataclasses.fields(kind)] if dataclass else kind._fields
+    return [(name, name, False) for name in names]

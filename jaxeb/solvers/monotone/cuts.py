@@ -9,11 +9,9 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import ndtr, ndtri
 
-from jaxeb.core.blocks import bucket, first_true, pad
-from jaxeb.core.kernels import kernel
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array, is_traced
-from jaxeb.core.transforms import loop, on_host
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array, pad, size_class
+from jaxeb.core.findings import require
 from jaxeb.solvers.convergence import gap_tolerance
 from jaxeb.solvers.monotone.pieces import Groups, Pieces, fit_pieces, log_mass
 
@@ -62,39 +60,29 @@ class Steps(NamedTuple):
 
 def fit_steps(ordered: Array, count: Array, se: Array) -> Steps:
     """Fit the first `count` of the sorted values. Those after them repeat the last."""
-    xp = namespace(ordered, count, se)
     values = xp.cumsum(xp.minimum(xp.diff(ordered, prepend=ordered[0]) / se, WIDEST_GAP))
     values -= values[count // 2]
     sample = Sample(values, xp.append(0.0, xp.cumsum(values)), count)
     cuts = xp.diff(xp.floor(values)) > 0
-    ends: Array
-    if is_traced(cuts):
-        position, filled = first_true(cuts, min(TRACED_SLOTS, 2 * bucket(len(values))))
-        ends = jnp.where(filled, position + 1, count).at[-1].set(count)
-    else:
-        ends = np.append(np.flatnonzero(cuts) + 1, count)
-        if len(ends) > MAX_SLOTS // 2:
-            raise ValueError(
-                f"the estimates spread over more than {MAX_SLOTS // 2:,} standard errors, which is "
-                "the limit; so far apart, they would hardly be shrunk"
-            )
-        sample = jax.device_put(sample)
+    require(
+        cuts.sum() < MAX_SLOTS // 2,
+        f"the estimates spread over more than {MAX_SLOTS // 2:,} standard errors, which is the "
+        "limit; so far apart, they would hardly be shrunk",
+    )
+    most = min(TRACED_SLOTS, 2 * size_class(len(values)))
+    slots = runner.size_for(cuts.sum() + 1, most, FEWEST_SLOTS)
+    position, filled = xp.first_true(cuts, slots)
+    ends = xp.put(xp.where(filled, position + 1, count), slots - 1, count)
 
     def advance(search: Search) -> Search:
-        ends = search.next_ends
-        if not is_traced(ends):
-            ends = np.unique(ends)
-            ends = pad(ends, bucket(len(ends), FEWEST_SLOTS))
-        slots = len(ends)
-        found = on_host(_round(sample, ends, search.steps, search.rounds))
-        next_ends = found.next_ends
-        if is_traced(next_ends):
-            next_ends = next_ends[:slots].at[-1].set(count)
-        return found._replace(next_ends=next_ends)
+        found = _round(sample, search.next_ends, search.steps, search.rounds)
+        slots = runner.size_for((found.next_ends < count).sum() + 1, most, FEWEST_SLOTS)
+        next_ends = pad(found.next_ends[:slots], slots)
+        return found._replace(next_ends=xp.put(next_ends, slots - 1, count))
 
-    blank = Pieces(*[np.zeros(len(ends))] * 4)
+    blank = Pieces(*[np.zeros(slots)] * 4)
     start = Search(ends, blank, ends, np.float64(np.inf), np.int64(0), np.int64(0), np.False_)
-    search = loop(lambda search: ~search.done & (search.rounds < MAX_ROUNDS), advance, start)
+    search = runner.loop(lambda search: ~search.done & (search.rounds < MAX_ROUNDS), advance, start)
     return _as_steps(search, ordered, values, count, se)
 
 
@@ -111,7 +99,7 @@ def _groups(sample: Sample, ends: Array) -> Groups:
     )  # fmt: skip
 
 
-@kernel()
+@runner.kernel()
 def _round(sample: Sample, ends: Array, steps: Array, rounds: Array) -> Search:
     groups, starts = _groups(sample, ends), jnp.append(0, ends[:-1])
     pieces, solved, taken = fit_pieces(groups)
@@ -164,7 +152,7 @@ def _worst_cuts(
     return worst, jax.ops.segment_max(jnp.where(deficit == worst[group], cuts, 0), group, len(ends))
 
 
-@kernel()
+@runner.kernel()
 def _heights(pieces: Pieces, shares: Array, lowest: Array) -> Array:
     left = pieces.left(Groups(shares, None, None, None, lowest, None))
     log_total = log_mass(left - pieces.level, pieces.knot - pieces.level)
@@ -173,16 +161,16 @@ def _heights(pieces: Pieces, shares: Array, lowest: Array) -> Array:
 
 def _as_steps(search: Search, ordered: Array, values: Array, count: Array, se: Array) -> Steps:
     """In the data's units again, with the gaps at their true lengths."""
-    xp, ends, pieces = namespace(ordered, count, se), search.ends, search.pieces
+    ends, pieces = search.ends, search.pieces
     starts, real = xp.append(0, ends[:-1]), xp.diff(ends, prepend=0) > 0
     first, following = xp.minimum(starts, count - 1), xp.minimum(ends, count - 1)
     levels = ordered[first] + se * (pieces.level - values[first])
     middle, shrunk_middle = ((a[ends - 1] + a[following]) / 2 for a in (ordered, values))
     knots = xp.where(ends < count, middle + se * (pieces.knot - shrunk_middle), np.inf)
-    heights = on_host(_heights(pieces, (ends - starts) / count, values[0])) - xp.log(se)
+    heights = _heights(pieces, (ends - starts) / count, values[0]) - xp.log(se)
     # An idle cut keeps a trace of a jump, smaller than its slack moves a single value.
     kept = real & ((pieces.jump > count * pieces.slack) | (ends == count))
     order = xp.argsort(~kept, stable=True)
     knots = xp.where(kept, knots, np.inf)[order]
-    crowded = real.all() & is_traced(ends)
+    crowded = real.all() & runner.budget(ends, eager=False, traced=True)
     return Steps(knots, levels[order], heights[order], search.gap, search.steps, crowded)

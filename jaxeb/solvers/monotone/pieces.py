@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.special import log_ndtr, ndtri
 
-from jaxeb.core.pytree import Array
+from jaxeb.core.arrays import Array
 
 MAX_STEPS = 80
 COMPLEMENTARITY, FEASIBILITY = 1e-14, 1e-7

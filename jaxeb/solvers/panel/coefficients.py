@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array
-from jaxeb.core.transforms import choose, loop
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array, select
+from jaxeb.core.steps import backtrack
 
 MAX_STEPS = 100
 SETTLED = 1e-5  # nats
@@ -44,7 +44,6 @@ def climb(evaluate: Evaluate, start: Point, covariance: Array) -> Climb:
 
     def advance(state: Climb) -> Climb:
         here, covariance = state.point, state.covariance
-        xp = namespace(here.gradient, covariance)
         length = xp.minimum(state.rate, LONGEST_STEP / xp.sqrt(2 * state.gap()))
         step = length * covariance @ here.gradient
         there = evaluate(here.coef + step, here)
@@ -54,15 +53,16 @@ def climb(evaluate: Evaluate, start: Point, covariance: Array) -> Climb:
         scaled = step / xp.where(concave, curvature, 1.0)
         projection = xp.eye(len(step)) - xp.outer(scaled, change)
         updated = projection @ covariance @ projection.T + xp.outer(scaled, step)
-        onward = choose(concave, (updated, 1.0), (covariance, 2 * length))
-        better = there.value > here.value
-        moved = choose(better, (there, *onward), (here, covariance, length / 4))
-        return Climb(*moved, state.steps + 1)
+        updated, onward = select(concave, (updated, 1.0), (covariance, 2 * length))
+        moved, rate = backtrack(
+            there.value > here.value, (there, updated), (here, covariance), onward, length
+        )
+        return Climb(*moved, rate, state.steps + 1)
 
     def unfinished(state: Climb) -> Array:
         return (state.gap() > SETTLED) & (state.rate > 1e-6) & (state.steps < MAX_STEPS)
 
-    return loop(unfinished, advance, Climb(start, covariance, np.float64(1), np.int64(0)))
+    return runner.loop(unfinished, advance, Climb(start, covariance, np.float64(1), np.int64(0)))
 
 
 def probe(evaluate: Evaluate, top: Point, covariance: Array) -> tuple[Array, Point, Array]:
@@ -71,19 +71,19 @@ def probe(evaluate: Evaluate, top: Point, covariance: Array) -> tuple[Array, Poi
 
     The profile ripples as atoms pass between grid points, so its Hessian at one point misleads.
     """
-    xp, size = namespace(top.gradient, covariance), len(covariance)
+    size = len(covariance)
     axes = PROBE * xp.linalg.cholesky(covariance).T
 
     def add_side(state: tuple[Array, ...]) -> tuple[Array, ...]:
         slopes, falls, best, count = state
-        axis, sign = 1.0 * (xp.arange(size) == count // 2), 1 - 2 * (count % 2)
+        axis, sign = 1.0 * (np.arange(size) == count // 2), 1 - 2 * (count % 2)
         point = evaluate(top.coef + sign * axis @ axes, top)
         slopes = slopes - sign * xp.outer(axis, axes @ point.gradient) / 2
         falls = falls + axis * (top.value - point.value)
-        return slopes, falls, choose(point.value > best.value, point, best), count + 1
+        return slopes, falls, select(point.value > best.value, point, best), count + 1
 
     start = (xp.zeros((size, size)), xp.zeros(size), top, np.int64(0))
-    slopes, falls, best, _ = loop(lambda state: state[3] < 2 * size, add_side, start)
+    slopes, falls, best, _ = runner.loop(lambda state: state[3] < 2 * size, add_side, start)
     # Values give the curvature along each axis, and gradients give what lies between the axes.
     root = xp.sqrt(xp.maximum(falls, PROBE**2 / 16))
     along = xp.sqrt(xp.maximum(xp.diag(slopes), root**2))
@@ -115,13 +115,13 @@ def interval_end(
     The others are maximised out. It is infinite if the profile never falls that far.
     """
     direction = covariance[index] / np.sqrt(covariance[index, index]) * np.sign(deviations)
-    held = covariance - np.outer(direction, direction)
-    held[index], held[:, index] = 0.0, 0.0
+    given = covariance - np.outer(direction, direction)
+    given[index], given[:, index] = 0.0, 0.0
     target, inside, outside, near = abs(deviations), 0.0, np.inf, top
     reached, distance = 0.0, target
     for _ in range(MAX_STEPS // 3):
         start = evaluate(near.coef + (distance - reached) * direction, near)
-        near, reached = climb(evaluate, start, held).point, distance
+        near, reached = climb(evaluate, start, given).point, distance
         root = np.sqrt(2 * max(top.value - near.value, 0.0))
         if abs(root - target) < 1e-3 or outside - inside < 1e-4:
             return float(near.coef[index])

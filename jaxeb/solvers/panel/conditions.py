@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import add_up_blocks, bucket, pad
-from jaxeb.core.derivatives import held
-from jaxeb.core.kernels import kernel
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array, Static, take
-from jaxeb.core.transforms import Room, choose, loop, on_host
-from jaxeb.solvers.mixture_conditions import TRACED_SUPPORT, OnGrid, support
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array, pad, select, size_class, take
+from jaxeb.core.blocks import sum_rows
+from jaxeb.core.pytree import Static
+from jaxeb.core.steps import backtrack
+from jaxeb.solvers.mixture.conditions import TRACED_SUPPORT, OnGrid, support
 from jaxeb.solvers.panel.coefficients import Point
 from jaxeb.solvers.panel.likelihood import Profile
 from jaxeb.solvers.panel.priors import Grid
@@ -47,11 +46,11 @@ class OnPairs(OnGrid):
         else:
             places, masses = support(table.ravel(), size)
         panel, atoms = profile.panel, take(profile.grid.atoms(), places)
-        problem = panel.harmless(), 1.0 * ~panel.missing(), masses, atoms
+        problem = panel.filled(), 1.0 * ~panel.missing(), masses, atoms
         return cls(*problem, jax.lax.stop_gradient(coef), profile.centre, places, Static(split))
 
-    def room(self) -> Array:
-        return jnp.append(super().room(), jnp.full(len(self.coef), jnp.inf))
+    def headroom(self) -> Array:
+        return jnp.append(super().headroom(), jnp.full(len(self.coef), jnp.inf))
 
     def coef_at(self, point: Array) -> Array:
         return self.coef + point[len(self.masses) :]
@@ -89,7 +88,7 @@ class OnPairs(OnGrid):
             likelihoods, log_scale = self.likelihoods(None, rows.adjusted(coef, self.centre))
             return -weights @ (log_scale + jnp.log(masses @ likelihoods))
 
-        total = add_up_blocks(of_block, self.rows, self.weights, len(masses))
+        total = sum_rows(of_block, self.rows, self.weights, len(masses))
         return total + self.weights.sum() * (self.masses @ growth)
 
 
@@ -97,49 +96,47 @@ def _with_jacobian(function: Callable[..., Array], *arguments: Array) -> tuple[A
     return jax.jacfwd(lambda *at: (function(*at),) * 2, has_aux=True)(*arguments)[::-1]
 
 
-def room_for(table: Array, independent: bool) -> Room:
-    used = on_host(held(table)) > 0
+def capacity_for(table: Array, independent: bool) -> runner.Capacity:
+    used = runner.values_of(table) > 0
     needed = used.sum()
     if independent:
-        needed = namespace(used).maximum(used.any(axis=0).sum(), 2 * used.any(axis=1).sum())
-    return Room.of(needed, TRACED_SUPPORT // (1 + independent), smallest=32)
+        needed = xp.maximum(used.any(axis=0).sum(), 2 * used.any(axis=1).sum())
+    return runner.Capacity.of(needed, TRACED_SUPPORT // (1 + independent), smallest=32)
 
 
 def polish(profile: Profile, top: Point, covariance: Array) -> Point:
     """The last digits, which alternating solves and a secant method would take long to reach."""
-    panel = pad(profile.panel, bucket(len(profile.panel)), 0.0)
+    panel = pad(profile.panel, size_class(len(profile.panel)), 0.0)
     problem = panel, profile.grid, profile.centre, Static(profile.independent)
 
     def advance(state: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
         here, rate, _, count = state
         table = here.fit.table
-        moved = on_host(
-            room_for(table, profile.independent).run(_newton, problem, here.coef, table)
-        )
-        xp, concave = namespace(*moved), moved[2] >= 0
+        moved = capacity_for(table, profile.independent).run(_newton, problem, here.coef, table)
+        concave = moved[2] >= 0
         # Between the profile's ripples it is not concave, and the steps go uphill and grow.
         uphill = here.coef + covariance @ here.gradient, table
-        coef, target = choose(concave, moved[:2], uphill)
+        coef, target = select(concave, moved[:2], uphill)
         share = xp.where(concave, xp.minimum(rate, 1.0), rate)
         start = here.fit._replace(table=table + share * (target - table))
         there = profile.at(here.coef + share * (coef - here.coef), here._replace(fit=start))
         there = there._replace(fit=there.fit._replace(steps=here.fit.steps + there.fit.steps))
         better = there.value >= here.value - ROUNDING * profile.size()
-        rate = xp.where(better, xp.where(concave, 1.0, 3 * share), share / 4)
-        return choose(better, there, here), rate, concave & (moved[2] < POLISHED), count + 1
+        point, rate = backtrack(better, there, here, xp.where(concave, 1.0, 3 * share), share)
+        return point, rate, concave & (moved[2] < POLISHED), count + 1
 
     start = top, np.float64(1), np.False_, np.int64(0)
-    return loop(lambda state: ~state[2] & (state[3] < MAX_POLISHES), advance, start)[0]
+    return runner.loop(lambda state: ~state[2] & (state[3] < MAX_POLISHES), advance, start)[0]
 
 
-@kernel("size")
+@runner.kernel("size")
 def _newton(size: int, problem: Any, coef: Array, table: Array) -> tuple[Array, Array, Array]:
     """The coefficients and the table after one step, and the predicted gain."""
     panel, grid, centre, independent = problem
     conditions = OnPairs.of(
         size, Profile(panel, Grid(*grid), centre, independent.value), coef, table
     )
-    room = conditions.room()
-    step, gain, _ = conditions.newton_step(jnp.zeros_like(room), room)
+    headroom = conditions.headroom()
+    step, gain, _ = conditions.newton_step(jnp.zeros_like(headroom), headroom)
     moved = conditions.table_at(step, table.shape)
     return conditions.coef_at(step), moved / moved.sum(), gain

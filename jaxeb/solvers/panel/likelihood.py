@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.blocks import block, block_rows, bucket, pad
-from jaxeb.core.kernels import kernel
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array, length, take
-from jaxeb.core.transforms import choose, loop, on_host
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import Array, length, pad, select, size_class, take
+from jaxeb.core.blocks import block_rows, map_blocks
+from jaxeb.reduce.rows import even_sample
+from jaxeb.reduce.units import Units
 from jaxeb.solvers.convergence import gap_tolerance
+from jaxeb.solvers.mixture.passes import Support
+from jaxeb.solvers.mixture.progress import Limits
 from jaxeb.solvers.panel.coefficients import Point
 from jaxeb.solvers.panel.priors import Grid, Weights, fit_independent, fit_joint, votes
-from jaxeb.solvers.progress import Limits
-from jaxeb.solvers.units import Mixture, Units
 
 MAX_STEPS = 100_000
 SAMPLE = 2**12
@@ -39,7 +39,7 @@ class Profile(NamedTuple):
         """Fit the prior from cold starts, and from the variances of the table `known`."""
         units = self.units(coef)
         few = _thinned(units)
-        table = on_host(votes(few, self.grid))
+        table = votes(few, self.grid)
         steps = 0
         if self.independent:
             table, _, _, steps = _best_start(lambda at: self._solve(few, at, ROUGH), table, known)
@@ -50,7 +50,7 @@ class Profile(NamedTuple):
 
     def units(self, coef: Array) -> Units:
         panel = self.panel.adjusted(coef, self.centre)
-        counted, size = ~panel.missing(), bucket(len(panel))
+        counted, size = ~panel.missing(), size_class(len(panel))
         weights = pad(counted / counted.sum(), size, 0.0)
         return Units(pad(panel, size), weights, np.int64(len(panel)))
 
@@ -61,7 +61,7 @@ class Profile(NamedTuple):
         """With the prior held, each unit's score in its own mean, and the part of its score in the
         coefficients that comes from within it."""
         units, count = self.units(coef), len(self.panel)
-        in_mean, in_squares = on_host(_slopes(units, self.grid, table))[:, :count]
+        in_mean, in_squares = _slopes(units, self.grid, table)[:, :count]
         return in_mean, -2 * in_squares[:, None] * units.rows.cross[:count]
 
     def _solve(self, units: Units, table: Array, slack: float = 1.0) -> Weights:
@@ -84,17 +84,15 @@ def _thinned(units: Units) -> Units:
     stride = length(units.weights) // SAMPLE
     if stride <= 2:
         return units
-    rows, weights = take(
-        (units.rows, units.weights), np.linspace(0, units.used - 1, SAMPLE, dtype=int)
-    )
-    return Units(rows, weights / weights.sum(), np.int64(SAMPLE))
+    rows = take(units.rows, even_sample(units.weights, SAMPLE))
+    return Units(rows, np.full(SAMPLE, 1 / SAMPLE), np.int64(SAMPLE))
 
 
 def _best_start(solve: Callable[[Array], Weights], voted: Array, known: Array) -> Weights:
     """The starts differ in their variances: as voted, and at the votes' quartiles and top."""
-    xp, means, variances = namespace(voted), voted.sum(axis=0), voted.sum(axis=1)
+    means, variances = voted.sum(axis=0), voted.sum(axis=1)
     levels = xp.searchsorted(xp.cumsum(variances), xp.array([0.25, 0.5, 0.75, 0.99]))
-    starts = xp.vstack([variances, xp.eye(len(variances))[levels]])
+    starts = xp.vstack([variances, xp.index(np.eye(len(variances)), levels)])
     if known is not None:
         starts = xp.vstack([starts, known.sum(axis=1)])
 
@@ -102,20 +100,19 @@ def _best_start(solve: Callable[[Array], Weights], voted: Array, known: Array) -
         best, index = state
         fit = solve(starts[index][:, None] * means)
         better = ~(fit.mean_log_density <= best.mean_log_density)
-        return choose(better, fit, best)._replace(steps=best.steps + fit.steps), index + 1
+        return select(better, fit, best)._replace(steps=best.steps + fit.steps), index + 1
 
     nothing = Weights(voted, np.float64(-np.inf), np.float64(np.inf), np.int64(0))
-    return loop(lambda state: state[1] < len(starts), try_next, (nothing, np.int64(0)))[0]
+    return runner.loop(lambda state: state[1] < len(starts), try_next, (nothing, np.int64(0)))[0]
 
 
-@kernel()
+@runner.kernel()
 def _slopes(units: Units, grid: Grid, table: Array) -> Array:
     """The derivatives of each unit's log marginal in its `mean` and in its `squares`."""
-    prior = Mixture.of(grid.atoms(), table.ravel())
+    prior = Support.of(grid.atoms(), table.ravel())
     size = block_rows(len(units.weights), 32)
 
-    def of_block(index: Array) -> Array:
-        rows = block(units.rows, index, size)
+    def of_block(rows: Any) -> Array:
         log_scale, factor = prior.density(rows)
 
         def add_atom(slot: Array, total: Array) -> Array:
@@ -126,4 +123,4 @@ def _slopes(units: Units, grid: Grid, table: Array) -> Array:
 
         return jax.lax.fori_loop(0, prior.count, add_atom, jnp.zeros((size, 2)))
 
-    return jax.lax.map(of_block, jnp.arange(len(units.weights) // size)).reshape(-1, 2).T
+    return map_blocks(of_block, units.rows, size, units.used).T

@@ -9,17 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxeb.core.blocks import block, block_rows, first_true
+from jaxeb.core import runner, xp
+from jaxeb.core.arrays import LOWEST_LOG, Array, length
+from jaxeb.core.blocks import block_rows, map_blocks
 from jaxeb.core.fast_exp import capped_exp
-from jaxeb.core.kernels import kernel
-from jaxeb.core.places import namespace
-from jaxeb.core.pytree import Array, length
-from jaxeb.core.transforms import loop, on_host
-from jaxeb.solvers.fixed_grid import SAFETY_MASS
-from jaxeb.solvers.kiefer_wolfowitz import solve_from
-from jaxeb.solvers.matrix import Stored, matrix_of, with_small_matrix
-from jaxeb.solvers.progress import Limits
-from jaxeb.solvers.units import LOWEST_LOG, Units, log_excess, log_kernels
+from jaxeb.reduce.units import Units
+from jaxeb.solvers.mixture.fixed_grid import SAFETY_MASS
+from jaxeb.solvers.mixture.kiefer_wolfowitz import solve_from
+from jaxeb.solvers.mixture.matrix import Stored, matrix_of, with_small_matrix
+from jaxeb.solvers.mixture.passes import log_excess, log_kernels
+from jaxeb.solvers.mixture.progress import Limits
 
 MAX_SWEEPS = 300
 
@@ -30,7 +29,6 @@ class Grid(NamedTuple):
 
     def atoms(self) -> dict[str, Array]:
         """Every pair, with the means running fastest."""
-        xp = namespace(*self)
         return {
             "mean": xp.tile(self.mean, len(self.variance)),
             "variance": xp.repeat(self.variance, len(self.mean)),
@@ -55,7 +53,7 @@ def fit_joint(units: Units, grid: Grid, table: Array, limits: Limits) -> Weights
     """The maximum over all tables, which is a convex problem."""
     atoms = grid.atoms()
     search, _ = solve_from(table.ravel(), with_small_matrix(units, atoms), atoms, limits)
-    masses, progress = on_host((search.masses, search.progress))
+    masses, progress = search.masses, search.progress
     table = _cleaned(masses).reshape(table.shape)
     return Weights(table, progress.mean_log_density, progress.excess, progress.steps)
 
@@ -66,12 +64,11 @@ def fit_independent(units: Units, grid: Grid, table: Array, limits: Limits) -> W
     `excess` adds up what the margins could gain before their last solves.
     """
 
-    def solve(free: str, masses: Array, held: Array) -> tuple[Array, Any, Array]:
+    def solve(free: str, masses: Array, fixed: Array) -> tuple[Array, Any, Array]:
         search, before = solve_from(
-            masses, _given(units, grid, held, free), getattr(grid, free), limits
+            masses, _given(units, grid, fixed, free), getattr(grid, free), limits
         )
-        masses, progress, before = on_host((search.masses, search.progress, before))
-        return _cleaned(masses), progress, before
+        return _cleaned(search.masses), search.progress, before
 
     def sweep(state: tuple[Weights, Array]) -> tuple[Weights, Array]:
         (table, _, _, steps), count = state
@@ -89,16 +86,16 @@ def fit_independent(units: Units, grid: Grid, table: Array, limits: Limits) -> W
         )
 
     start = Weights(table, np.float64(0), np.float64(0), np.int64(0))
-    return loop(unfinished, sweep, (start, 0))[0]
+    return runner.loop(unfinished, sweep, (start, 0))[0]
 
 
-@kernel()
+@runner.kernel()
 def stationarity(units: Units, grid: Grid, table: Array) -> Array:
     """The excess of a product table: what the two margins could gain, one at a time."""
     means, variances = table.sum(axis=0), table.sum(axis=1)
     return sum(
-        log_excess(_given(units, grid, held, free).matrix.slopes(masses)[0].max())
-        for free, masses, held in (("mean", means, variances), ("variance", variances, means))
+        log_excess(_given(units, grid, fixed, free).matrix.slopes(masses)[0].max())
+        for free, masses, fixed in (("mean", means, variances), ("variance", variances, means))
     )
 
 
@@ -107,21 +104,19 @@ def _cleaned(masses: Array) -> Array:
     return masses * (masses > SAFETY_MASS * 1e10) / masses.sum()
 
 
-@kernel()
+@runner.kernel()
 def _votes(units: Units, atoms: dict[str, Array]) -> Array:
     return matrix_of(units, atoms).votes()
 
 
-@kernel("free")
-def _given(units: Units, grid: Grid, held: Array, free: str) -> Units:
+@runner.kernel("free")
+def _given(units: Units, grid: Grid, fixed: Array, free: str) -> Units:
     """The units with their likelihoods on one margin's grid, and the other margin summed out."""
     other = "variance" if free == "mean" else "mean"
-    points, (support, filled) = getattr(grid, free), first_true(held > 0, len(held))
+    points, (support, filled) = getattr(grid, free), xp.first_true(fixed > 0, len(fixed))
     size = block_rows(length(units.weights), len(points) // 4 + 1)
 
-    def add_block(index: Array, whole: Stored) -> Stored:
-        rows = block(units.rows, index, size)
-
+    def of_block(rows: Any) -> tuple[Array, Array]:
         def logs(slot: Array) -> Array:
             value = jnp.full_like(points, getattr(grid, other)[support[slot]])
             return log_kernels(rows, {free: points, other: value})
@@ -134,15 +129,10 @@ def _given(units: Units, grid: Grid, held: Array, free: str) -> Units:
         likelihood = lax.fori_loop(
             0,
             filled.sum(),
-            lambda slot, total: total + held[support[slot]] * capped_exp(logs(slot) - top),
+            lambda slot, total: total + fixed[support[slot]] * capped_exp(logs(slot) - top),
             jnp.zeros((len(points), size)),
         )
-        return whole.replace(
-            likelihood=lax.dynamic_update_slice(whole.likelihood, likelihood, (0, index * size)),
-            log_scale=lax.dynamic_update_slice(whole.log_scale, top, (index * size,)),
-        )
+        return likelihood, top
 
-    blank = jnp.zeros((len(points), length(units.weights)))
-    matrix = Stored(blank, jnp.zeros_like(units.weights), units.weights)
-    matrix = lax.fori_loop(0, (units.used + size - 1) // size, add_block, matrix)
+    matrix = Stored(*map_blocks(of_block, units.rows, size, units.used, axis=-1), units.weights)
     return units.replace(rows=None, matrix=matrix)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxeb.core import shards
-from jaxeb.core.pytree import Array
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
+from jaxeb.core.steps import bisect
 from jaxeb.solvers.variance.profile import Objective, lower_bound
 
 BATCH, MAX_BATCHES = 16, 64
@@ -26,19 +26,19 @@ class Box(NamedTuple):
     @classmethod
     def of(cls, objective: Objective) -> "Box":
         terms = jnp.stack([row * (objective.weights > 0) for row in objective.variance_terms])
-        floor = 1 / shards.highest((terms / objective.noise).max(axis=1))
+        floor = 1 / runner.highest((terms / objective.noise).max(axis=1))
         ceiling = jnp.where(terms > 0, objective.response**2 / terms, 0.0).max(axis=1)
-        return cls(floor, jnp.maximum(shards.highest(ceiling), 3 * floor))
+        return cls(floor, jnp.maximum(runner.highest(ceiling), 3 * floor))
 
     def limit(self, objective: Objective, value: Array) -> Array:
         """For each component, a size past which the objective exceeds `value`, or infinity."""
 
-        def bisect(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = jnp.sqrt(ends[0] * ends[1])
-            beyond = jax.vmap(lower_bound, (None, 0))(objective, jnp.diag(middle)) > value
-            return jnp.where(beyond, ends[0], middle), jnp.where(beyond, middle, ends[1])
+        def is_beyond(sizes: Array) -> Array:
+            return jax.vmap(lower_bound, (None, 0))(objective, jnp.diag(sizes)) > value
 
-        limit = lax.fori_loop(0, BISECTIONS, bisect, (self.floor, self.ceiling))[1]
+        limit = bisect(
+            is_beyond, (self.floor, self.ceiling), BISECTIONS, lambda a, b: jnp.sqrt(a * b)
+        )[1]
         return jnp.where(limit < self.ceiling, limit, jnp.inf)
 
     def starts(self, batch: Array, limit: Array) -> Array:

@@ -2,8 +2,8 @@
 
 import jax.numpy as jnp
 
-from jaxeb.core.pytree import Array
-from jaxeb.core.sums import Requests, sums
+from jaxeb.core.arrays import Array
+from jaxeb.core.sums import Requests
 from jaxeb.solvers.implicit import Conditions, solution
 from jaxeb.solvers.variance.profile import Objective, best_mean, expand
 
@@ -30,7 +30,7 @@ class MomentsMatch(Conditions):
             excess = u.noise + u.spread(point) - u.residual(coef) ** 2
             return [(u.weights * excess, u.variance_terms)]
 
-        return sums(misfit, self.units)[0]
+        return self.units.sums(misfit)[0]
 
 
 class NormalEquations(Conditions):

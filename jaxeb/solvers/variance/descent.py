@@ -1,4 +1,8 @@
-"""From a start to a checked local minimum: jaxopt's projected gradient, then Newton's method."""
+"""From a start to a checked local minimum, by jaxopt's projected gradient.
+
+Each step is taken in coordinates where the curvature is the identity, and is projected onto
+components >= 0 in that metric. The best mean within its bounds is put in at every point.
+"""
 
 import warnings
 from typing import Any, NamedTuple
@@ -8,15 +12,16 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxeb.core.pytree import Array
+from jaxeb.core.arrays import Array
 from jaxeb.solvers.small import bounded_step, lifted
 from jaxeb.solvers.variance.profile import Expansion, Objective, expand, information_at, value_at
 
 MAX_STEPS = 500
-# Relative sizes of a step: one that Newton's method may take, and one that ends the descent.
-NEWTON_SIZE, FINAL_SIZE = 1e-2, 1e-5
+# Relative sizes of a step: one over which the curvature holds, and one that ends the descent.
+SHORT_SIZE, FINAL_SIZE = 1e-2, 1e-5
+AT_BOUND = 1e-12  # relative: what the change of coordinates may leave of a component at 0
 ROUNDING = 1e-14
-# A full Newton step would fail the test of sufficient decrease about half of the time.
+# A long step of the full length would fail the test of sufficient decrease about half of the time.
 FIRST_RATE = 0.95
 
 
@@ -49,17 +54,19 @@ def descend(objective: Objective, start: Array, floor: Array) -> Minimum:
         step = bounded_step(metric, local.gradient, components)
         gap = abs(local.gradient @ step + step @ metric @ step / 2)
         size = relative_size(step, components, floor)
-        newton, flat = convex & (size < NEWTON_SIZE), gap <= ROUNDING * local.magnitude
+        short, flat = convex & (size < SHORT_SIZE), gap <= ROUNDING * local.magnitude
         # The information can overstate the curvature many times over, so its steps may grow.
         rate = jnp.where(convex, FIRST_RATE, jnp.maximum(rate, FIRST_RATE))
-        moved, rate = lax.cond(
-            newton | flat,
-            lambda: (components + newton * step, rate),
-            lambda: _projected_gradient(objective, components, local, metric, gap, rate),
+        moved, rate = _projected_gradient(
+            objective, components, local, metric, gap, jnp.where(short, 1.0, rate), short | flat
         )
-        converged = flat | (newton & (size < FINAL_SIZE))
-        unbounded = flat & (step > NEWTON_SIZE * (components + floor)).any()
-        value = local.value - gap * newton
+        moved = jnp.where(moved > AT_BOUND * (components + floor), moved, 0.0)
+        moved = jnp.where((flat & ~short) | (gap == 0), components, moved)
+        # A step that was meant to be the last counts only if it went where it should.
+        arrived = relative_size(moved - components - step, components, floor) < FINAL_SIZE / 100
+        converged = (flat & ~short) | (short & arrived & (flat | (size < FINAL_SIZE)))
+        unbounded = flat & (step > SHORT_SIZE * (components + floor)).any()
+        value = local.value - gap * short
         return Minimum(moved, value, gap, state.steps + 1, converged, unbounded), rate
 
     first = Minimum(start, jnp.inf, jnp.inf, 0, False, False)
@@ -79,12 +86,20 @@ def _metric(
 
 
 def _projected_gradient(
-    objective: Objective, start: Array, local: Expansion, metric: Array, gap: Array, rate: Array
+    objective: Objective,
+    start: Array,
+    local: Expansion,
+    metric: Array,
+    gap: Array,
+    rate: Array,
+    sure: Array,
 ) -> tuple[Array, Array]:
     """One step with a line search, in coordinates where the curvature and the gain are 1.
 
-    jaxopt's step sizes and tolerances are absolute, so they are safe in no other units.
+    jaxopt's step sizes and tolerances are absolute, so they are safe in no other units. If the step
+    is `sure` to descend, the line search is spared its passes over the units.
     """
+    gap = jnp.where(gap > 0, gap, 1.0)
     metric = lifted(metric) / gap
     root = jnp.linalg.cholesky(metric)
     inverse_root = solve_triangular(root, jnp.eye(len(start)), lower=True)
@@ -92,11 +107,14 @@ def _projected_gradient(
     def components_at(point: Array) -> Array:
         return jnp.maximum(start + point @ inverse_root, 0.0)
 
-    @jax.custom_jvp
-    def rescaled(point: Array) -> Array:
+    def measured(point: Array) -> Array:
         value = value_at(objective, components_at(point))
         # The line search would accept a NaN.
         return jnp.where(jnp.isnan(value), jnp.inf, value - local.value) / gap
+
+    @jax.custom_jvp
+    def rescaled(point: Array) -> Array:
+        return lax.cond(sure, lambda: slope @ point, lambda: measured(point))
 
     # The step needs derivatives only at its start, where they are known.
     slope = inverse_root @ local.gradient / gap

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core import shards
-from jaxeb.core.pytree import Array
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
 from jaxeb.solvers.variance.basins import MAX_BASINS, Basins
 from jaxeb.solvers.variance.box import BATCH
 from jaxeb.solvers.variance.profile import Objective, expand
@@ -20,10 +20,10 @@ REACH, UNEVEN_REACH = 4.0, 1e4
 def sweep_line(objective: Objective, floor: Array) -> Basins:
     """The minima of a cubic spline through values and slopes, and any end that it falls to."""
     term = objective.variance_terms[0] * (objective.weights > 0)
-    ceiling = shards.highest((objective.response**2).max()) * (
+    ceiling = runner.highest((objective.response**2).max()) * (
         REACH if objective.even else UNEVEN_REACH
     )
-    ceiling /= shards.lowest(jnp.where(term > 0, term, jnp.inf).min())
+    ceiling /= runner.lowest(jnp.where(term > 0, term, jnp.inf).min())
     length = jnp.log(4 + ceiling / floor[0])
     batches = jnp.clip(jnp.ceil(length / (SPACING * BATCH)), 1, MAX_BATCHES)
     batches = jnp.nan_to_num(batches, nan=1).astype(int)

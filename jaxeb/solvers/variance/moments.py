@@ -5,8 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core.pytree import Array
-from jaxeb.core.sums import sums
+from jaxeb.core.arrays import Array
 from jaxeb.solvers.small import bounded_step
 from jaxeb.solvers.variance.descent import ROUNDING, Minimum
 from jaxeb.solvers.variance.profile import Objective, best_mean
@@ -27,20 +26,19 @@ def match_moments(objective: Objective) -> Minimum:
 
     Plain alternation can crawl or cycle, so Broyden's method sets the steps.
     """
-    metric, mean_metric, count = sums(
+    metric, mean_metric, count = objective.sums(
         lambda u: [
             (u.weights, u.variance_terms, u.variance_terms),
             (u.weights, u.mean_terms, u.mean_terms),
             (u.weights,),
-        ],
-        objective,
+        ]
     )
     zeros = jnp.zeros(len(metric))
 
     def regress(coef: Array) -> Array:
         """The non-negative regression of the excess squared residuals on the variance terms."""
-        (gradient,) = sums(
-            lambda u: [(u.weights * (u.noise - u.residual(coef) ** 2), u.variance_terms)], objective
+        (gradient,) = objective.sums(
+            lambda u: [(u.weights * (u.noise - u.residual(coef) ** 2), u.variance_terms)]
         )
         return bounded_step(metric, gradient, zeros)
 

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxeb.core.pytree import Array, Pytree
+from jaxeb.core.arrays import Array
+from jaxeb.core.pytree import Pytree
 from jaxeb.core.sums import Requests, Rows, sums, weighted_sum
 from jaxeb.solvers.small import invert
 
@@ -23,6 +24,7 @@ class Objective(Pytree):
     weights: Array
     mean_terms: Rows
     variance_terms: Rows
+    used: Array | None  # past which the units are padding
 
     # Whether to add half the log-determinant of the curvature in `coef`, as REML does.
     restricted: ClassVar[bool] = False
@@ -40,6 +42,9 @@ class Objective(Pytree):
     def limits(self) -> tuple[Array, Array] | None:
         """Bounds on the first coefficient, if it could ever reach them."""
         return None
+
+    def sums(self, requests: Callable[[Any], Requests]) -> list[Array]:
+        return sums(requests, self, self.used)
 
     def spread(self, components: Array) -> Array:
         return jnp.broadcast_to(weighted_sum(components, self.variance_terms), self.noise.shape)
@@ -85,7 +90,7 @@ def best_mean(objective: Objective, components: Array) -> Mean:
             (units.weights * slope, () if units.even else terms),
         ]
 
-    matrix, right, at_zero = sums(normal_equations, objective)
+    matrix, right, at_zero = objective.sums(normal_equations)
     inverse, pivots = invert(matrix)
     coef = inverse @ (right[:, 0] if objective.even else right[:, 0] + at_zero)
     if len(coef) and (limits := objective.limits()) is not None:
@@ -105,20 +110,20 @@ def lower_bound(objective: Objective, components: Array) -> Array:
     """The objective is no less than this wherever every component is at least as large."""
     if not objective.even:
         return -jnp.inf
-    (least,) = sums(lambda u: [(u.weights * u.loss(0.0, u.spread(components)),)], objective)
+    (least,) = objective.sums(lambda u: [(u.weights * u.loss(0.0, u.spread(components)),)])
     return least + restriction(objective, components)
 
 
 def value_at(objective: Objective, components: Array) -> Array:
     coef = best_mean(objective, components).coef
-    (total,) = sums(
-        lambda u: [(u.weights * u.loss(u.residual(coef), u.spread(components)),)], objective
+    (total,) = objective.sums(
+        lambda u: [(u.weights * u.loss(u.residual(coef), u.spread(components)),)]
     )
     return total + restriction(objective, components)
 
 
 def information_at(objective: Objective, components: Array) -> Array:
-    return sums(lambda units: [_information(units, units.spread(components))], objective)[0]
+    return objective.sums(lambda units: [_information(units, units.spread(components))])[0]
 
 
 def expand(objective: Objective, components: Array, exact: bool) -> Expansion:
@@ -143,7 +148,7 @@ def expand(objective: Objective, components: Array, exact: bool) -> Expansion:
             second = [_information(units, spread)]
         return [(weights * loss,), (weights * slope, terms), *second]
 
-    totals = sums(derivatives, objective)
+    totals = objective.sums(derivatives)
     value, gradient, curvature = totals[:3]
     if exact:
         curvature -= totals[4].T @ mean.inverse @ totals[4]

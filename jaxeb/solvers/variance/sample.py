@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxeb.core.pytree import Array
-from jaxeb.core.sums import last_axis_block, sums, weighted_sum
+from jaxeb.core.arrays import Array
+from jaxeb.core.blocks import block
+from jaxeb.core.sums import weighted_sum
 from jaxeb.solvers.variance.profile import Objective
 
 
@@ -24,7 +25,8 @@ def importance_sample(objective: Objective, size: int) -> Objective:
     if depth == 1:
         return objective
     strata = units // depth
-    totals = jnp.stack(sums(lambda units: [(each,) for each in _influences(units)], objective))
+    layers = depth if objective.used is None else -(-objective.used // strata)
+    totals = jnp.stack(objective.sums(lambda units: [(each,) for each in _influences(units)]))
     shares = jnp.where(totals > 0, 1 / totals, 0.0)
 
     def draw(thresholds: Array) -> tuple[Array, ...]:
@@ -32,7 +34,7 @@ def importance_sample(objective: Objective, size: int) -> Objective:
 
         def add_layer(layer: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
             total, chosen, chosen_score = state
-            score = weighted_sum(shares, _influences(last_axis_block(objective, layer, strata)))
+            score = weighted_sum(shares, _influences(block(objective, layer, strata, axis=-1)))
             before = (total <= thresholds) & (score > 0)
             return (
                 total + score,
@@ -41,13 +43,13 @@ def importance_sample(objective: Objective, size: int) -> Objective:
             )
 
         start = (jnp.zeros(strata), jnp.zeros(strata, int), jnp.ones(strata))
-        return lax.fori_loop(0, depth, add_layer, start)
+        return lax.fori_loop(0, layers, add_layer, start)
 
     uniform = np.random.default_rng(0).random(strata)
     total, layer, score = draw(uniform * draw(jnp.zeros(strata))[0])
     chosen = layer * strata + jnp.arange(strata)
     sample = jax.tree.map(lambda leaf: leaf[..., chosen] if np.ndim(leaf) else leaf, objective)
-    return sample.replace(weights=sample.weights * total / score)
+    return sample.replace(weights=sample.weights * total / score, used=None)
 
 
 def _influences(objective: Objective) -> list[Array]:

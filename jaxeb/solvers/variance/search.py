@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core.pytree import Array, select
+from jaxeb.core.arrays import Array, select
 from jaxeb.solvers.variance.basins import Basins, find_basins
 from jaxeb.solvers.variance.box import Box
 from jaxeb.solvers.variance.descent import Minimum, descend, relative_size
@@ -12,7 +12,7 @@ from jaxeb.solvers.variance.profile import Objective
 from jaxeb.solvers.variance.sample import importance_sample
 
 FIRST_SAMPLE, FIRST_SHARE, SECOND_SAMPLE = 2**10, 2**-6, 2**16
-# A sample is doubted if the descent from it is this far, or its range of scales this wide.
+# A sample is suspect if the descent from it is this far, or its range of scales this wide.
 FAR, WIDE = 1.0, 1e6
 
 
@@ -20,7 +20,7 @@ def global_minimum(objective: Objective) -> Minimum:
     """Find the basins, descend into each on all of the units, and keep the lowest.
 
     Many units are searched on a sample, whose noise can hide a shallow basin. So unless the first
-    shows one basin, and gives no cause for doubt, a far larger one is searched too.
+    shows one basin, and is not suspect, a far larger one is searched too.
     """
     units = len(objective.weights)
     sample = importance_sample(objective, max(FIRST_SAMPLE, int(FIRST_SHARE * units)))
@@ -48,7 +48,7 @@ def global_minimum(objective: Objective) -> Minimum:
         larger = importance_sample(objective, max(SECOND_SAMPLE, 4 * len(sample.weights)))
         return search_in(larger, least_batches=basins.found() ** 2)
 
-    def doubted(best: Minimum) -> Array:
+    def is_suspect(best: Minimum) -> Array:
         if len(box.floor) > 1:
             return (basins.found() > 1) | ~(basins.points[0] > 0).all()
         start, end = basins.points[0], best.components
@@ -60,4 +60,4 @@ def global_minimum(objective: Objective) -> Minimum:
         stage, best = state
         return stage + 1, descend_into(lax.cond(stage == 0, lambda: basins, search_again), best)
 
-    return lax.while_loop(lambda s: s[0] < 1 + doubted(s[1]), search, (0, nothing))[1]
+    return lax.while_loop(lambda s: s[0] < 1 + is_suspect(s[1]), search, (0, nothing))[1]

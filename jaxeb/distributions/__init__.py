@@ -1,1 +1,0 @@
-"""Priors, and the posteriors that follow from them."""

@@ -1,0 +1,1 @@
+"""Rules that shrink without fitting a prior."""

@@ -1,0 +1,1 @@
+"""Priors, as weights times components, and the posteriors that follow from them."""

@@ -1,0 +1,96 @@
+"""One shape of prior, which each unit meets at its own location and scale."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array
+from jaxeb.core.checks import as_floats
+from jaxeb.families.base import Data, require_normal
+from jaxeb.families.normal import NormalData
+from jaxeb.priors.base import Distribution, require_units
+from jaxeb.priors.discrete import Discrete, numpyro_atoms
+
+
+class Located(Distribution):
+    """theta is `location + scale * standard`. Every posterior gains the
+    `location_variance`, which allows for the error in a fitted location."""
+
+    standard: Any
+    location: Array
+    scale: Array
+    location_variance: Array
+
+    @property
+    @runner.entry
+    def mean(self) -> Array:
+        return self.location + self.scale * self.standard.mean
+
+    @property
+    @runner.entry
+    def sd(self) -> Array:
+        return self.scale * self.standard.sd
+
+    @runner.entry
+    def cdf(self, value: Any) -> Array:
+        return self.standard.cdf((as_floats("value", value) - self.location) / self.scale)
+
+    @runner.entry
+    def quantile(self, level: Any) -> Array:
+        return self.location + self.scale * self.standard.quantile(level)[..., None]
+
+    @runner.entry
+    def lfsr(self) -> Array:
+        return self._each().lfsr()
+
+    @runner.entry
+    def sample(self, key: Any, draws: int) -> Array:
+        standard = self.standard.sample(key, draws * len(self.location))
+        return self.location + self.scale * standard.reshape(draws, -1)
+
+    def to_numpyro(self) -> Any:
+        each = self._each()
+        return numpyro_atoms(jnp.broadcast_to(each.weights, each.atoms.shape), each.atoms)
+
+    def check(self, data: Data) -> None:
+        require_normal(data, "a conditional prior")
+        require_units(np.shape(self.location), data)
+
+    def split(self) -> tuple[Self, Self]:
+        shared = self.replace(
+            standard=self.standard.split()[0], location=None, scale=None, location_variance=None
+        )
+        return shared, self.replace(standard=None)
+
+    def is_nan(self) -> Array:
+        return self.standard.is_nan()
+
+    def standardised(self, data: NormalData) -> NormalData:
+        estimate = (data.estimate - self.location) / self.scale
+        return NormalData.unchecked(estimate=estimate, se=data.se / self.scale)
+
+    def log_marginal(self, unit: NormalData) -> Array:
+        density = self.standard.log_marginal(self.standardised(unit))
+        return jnp.where(unit.missing(), 0.0, density - jnp.log(self.scale))
+
+    def condition(self, unit: NormalData) -> Any:
+        posterior = self.standard.condition(self.standardised(unit))
+        if isinstance(posterior, Discrete):
+            return posterior.replace(atoms=self.location + self.scale * posterior.atoms)
+        parts = posterior.components
+        mean, var = (
+            self.location + self.scale * parts.mean,
+            self.scale**2 * parts.var + self.location_variance,
+        )
+        return posterior.replace(components=parts.replace(mean=mean, var=var))
+
+    def _each(self) -> Discrete:
+        return self.standard.replace(
+            atoms=self.location[:, None] + self.scale[:, None] * self.standard.atoms
+        )
+
+    @runner.inspects
+    def _describe(self) -> str | None:
+        return f"{self.standard!r}, at each unit's location and scale"

@@ -1,0 +1,1 @@
+"""Minimising any loss with optax, to a checked minimum."""
