@@ -46,8 +46,19 @@ def result_of(name: str, argument: Any) -> Any:
     return getattr(found, "estimate", getattr(found, "weights", found)), converged
 
 
-def in_process(name: str, interface: str, n: int, seed: int, folder: Path) -> tuple[float, ...]:
-    rng, batch = np.random.default_rng(seed), max(2, min(16, 40_000 // n)) * (interface == "vmap")
+def batch_size(interface: str, n: int) -> int:
+    return max(2, min(16, 40_000 // n)) * (interface == "vmap")
+
+
+def set_precision(interface: str) -> None:
+    jax.config.update("jax_enable_x64", interface != "eager" or jax.default_backend() != "cpu")
+
+
+def prepared(name: str, n: int, interface: str, seed: int, folder: Path) -> Callable[[], bool]:
+    """A call of the feature, which says whether it converged."""
+    if interface == "command":
+        return command(name, n, seed, folder)
+    rng, batch = np.random.default_rng(seed), batch_size(interface, n)
     arguments: list[Any] = [simulate(rng, n) for _ in range(batch or 1)]
     if name in SUMMARIES:
         if not (path := folder / f"{n}.jaxeb").exists():
@@ -57,18 +68,15 @@ def in_process(name: str, interface: str, n: int, seed: int, folder: Path) -> tu
     if batch:
         function, argument = jax.vmap(function), jax.tree.map(lambda *a: np.stack(a), *arguments)
     function = function if interface == "eager" else jax.jit(function)
-    converged = []
 
-    def call() -> Any:
+    def call() -> bool:
         # A copy of a fit has yet to be calibrated.
-        found, sound = function(jax.tree.map(lambda leaf: leaf, argument))
-        converged.append(np.all(sound))
-        return found
+        return np.all(jax.block_until_ready(function(jax.tree.map(lambda leaf: leaf, argument)))[1])
 
-    return seconds(call), repeated(call) / (batch or 1), peak_megabytes(), all(converged)
+    return call
 
 
-def as_command(name: str, n: int, seed: int, folder: Path) -> tuple[float, ...]:
+def command(name: str, n: int, seed: int, folder: Path) -> Callable[[], bool]:
     if not (path := folder / f"{n}.csv").exists():
         import polars as pl
 
@@ -77,23 +85,20 @@ def as_command(name: str, n: int, seed: int, folder: Path) -> tuple[float, ...]:
             path, float_precision=5
         )
     words = [sys.executable, "-m", "jaxeb", "fit", path, *FEATURES[name].options.split()]
-    run = functools.partial(
-        subprocess.run, [*words, "--out", folder / "out.csv"], capture_output=True
-    )
-    first, start, status = seconds(lambda: run().returncode), time.perf_counter(), run().returncode
-    return first, time.perf_counter() - start, peak_megabytes(children=True), status == 0
+    words += ["--out", folder / "out.csv"]
+    return lambda: subprocess.run(words, capture_output=True).returncode == 0
 
 
 def job(pipe: Any, name: str, interface: str, options: Any, folder: Path) -> None:
     os.setpgrp()
     warnings.simplefilter("ignore", eb.JaxebWarning)
-    jax.config.update("jax_enable_x64", interface != "eager" or jax.default_backend() != "cpu")
+    set_precision(interface)
     for n in (n for n in options.sizes if n <= FEATURES[name].largest):
         try:
-            if interface == "command":
-                pipe.send(as_command(name, n, options.seed, folder))
-            else:
-                pipe.send(in_process(name, interface, n, options.seed, folder))
+            call, start = prepared(name, n, interface, options.seed, folder), time.perf_counter()
+            converged, first = call(), time.perf_counter() - start
+            warm = repeated(call) / (batch_size(interface, n) or 1)
+            pipe.send((first, warm, peak_megabytes(children=interface == "command"), converged))
         except ValueError:
             pipe.send("refused")
 
@@ -144,23 +149,33 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
 
 
+def parser(description: str) -> argparse.ArgumentParser:
+    reader = argparse.ArgumentParser(description=description)
+    reader.add_argument("--only", default="", help="a regular expression for the features")
+    reader.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES)
+    reader.add_argument("--sizes", type=int, nargs="+", default=[200, 10_000, 1_000_000])
+    reader.add_argument("--seed", type=int, default=int.from_bytes(os.urandom(2)))
+    return reader
+
+
+def offered(interface: str, pattern: str) -> Iterator[str]:
+    for name, feature in FEATURES.items():
+        runs = {"eager": True, "command": feature.options}.get(interface, feature.traced)
+        if runs and re.search(pattern, name):
+            yield name
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="a regular expression for the features")
-    parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[200, 10_000, 1_000_000])
-    parser.add_argument("--seed", type=int, default=int.from_bytes(os.urandom(2)))
-    parser.add_argument("--limit", type=int, default=120, help="seconds for a cell")
-    options = parser.parse_args()
+    reader = parser(__doc__)
+    reader.add_argument("--limit", type=int, default=120, help="seconds for a cell")
+    options = reader.parse_args()
     print(f"Seed {options.seed}. Cells: first call, s; warm, ms; MB; speed-up. † not converged.\n")
     print_header("feature", "call", *(f"n = {n:,}" for n in options.sizes))
     with tempfile.TemporaryDirectory() as folder:
         os.environ.setdefault("JAXEB_CACHE_DIR", folder)
         for interface in options.interfaces:
-            for name, feature in FEATURES.items():
-                offered = {"eager": True, "command": feature.options}.get(interface, feature.traced)
-                if offered and re.search(options.only, name):
-                    print_row(name, interface, *cells(name, interface, options, Path(folder)))
+            for name in offered(interface, options.only):
+                print_row(name, interface, *cells(name, interface, options, Path(folder)))
 
 
 if __name__ == "__main__":

@@ -43,3 +43,10 @@ def room_for_compiled_code():
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def broadcasting():
+    """NumPyro's own distributions promote ranks."""
+    with jax.numpy_rank_promotion("allow"):
+        yield

@@ -114,7 +114,8 @@ def test_terms_missing_units_and_arviz():
     assert fit.estimate[0] == pytest.approx(fit.prior.mean[0])
     assert "coef[year]" in repr(fit)
     assert list(fit.to_frame()) == list(reml.to_frame())
-    record = arviz.from_numpyro(fit.mcmc)
+    with jax.numpy_rank_promotion("allow"):
+        record = arviz.from_numpyro(fit.mcmc)
     assert record.posterior["mu"].shape == record.sample_stats["diverging"].shape == (4, 1000)
     np.testing.assert_array_equal(np.ravel(record.posterior["lam"]), fit.draws["lam"])
 

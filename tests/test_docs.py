@@ -25,7 +25,9 @@ def test_examples_run_without_warnings(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL))
     try:
-        exec(compile(code, page, "exec"), {"__name__": "__main__"})
+        # NumPyro's own distributions promote ranks.
+        with jax.numpy_rank_promotion("allow" if "import numpyro" in code else "raise"):
+            exec(compile(code, page, "exec"), {"__name__": "__main__"})
     finally:
         jax.config.update("jax_enable_x64", False)
         pyplot.close("all")

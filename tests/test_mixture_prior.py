@@ -70,7 +70,7 @@ def test_the_slopes_of_quantiles(x64):
         eb.Discrete(MEANS, WEIGHTS),
     ],
 )
-def test_draws_here_and_in_numpyro_have_the_right_moments(x64, prior):
+def test_draws_here_and_in_numpyro_have_the_right_moments(x64, broadcasting, prior):
     converted = prior.to_numpyro()
     np.testing.assert_allclose(converted.mean, prior.mean)
     np.testing.assert_allclose(converted.variance, prior.sd**2, atol=1e-12)
@@ -78,7 +78,7 @@ def test_draws_here_and_in_numpyro_have_the_right_moments(x64, prior):
         assert np.all(abs(draws.mean(axis=0) - prior.mean) <= 0.04 * prior.sd + 1e-12)
 
 
-def test_densities_in_numpyro(x64):
+def test_densities_in_numpyro(x64, broadcasting):
     np.testing.assert_allclose(
         np.exp(eb.Discrete(MEANS, WEIGHTS).to_numpyro().log_prob(MEANS)), WEIGHTS
     )

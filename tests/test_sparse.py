@@ -168,7 +168,7 @@ def test_only_a_prior_with_a_null_has_false_discovery_rates():
 
 
 @pytest.mark.parametrize("name", SLABS)
-def test_slabs_in_numpyro(x64, name):
+def test_slabs_in_numpyro(x64, broadcasting, name):
     components, *slabs = SLABS[name]
     prior = eb.Mixture.unchecked(weights=np.array([0.5, 0.25, 0.25]), components=components)
     converted = prior.to_numpyro()

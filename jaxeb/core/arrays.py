@@ -1,5 +1,6 @@
 """Array types, and small operations on arrays and on trees of them."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -35,24 +36,23 @@ def round_up(size: int, step: int) -> int:
 
 def length(tree: Any) -> int:
     """The size of the first axis, which all the arrays share. Single numbers are passed over."""
-    return next(len(leaf) for leaf in jax.tree.leaves(tree) if getattr(leaf, "ndim", 0))
+    for leaf in jax.tree_util.tree_leaves(tree):
+        if getattr(leaf, "ndim", 0):
+            return len(leaf)
+    raise TypeError("there is no axis of units")
 
 
 def take(tree: Tree, index: Any) -> Tree:
     """Index the first axis of every array. Single numbers pass through, here and in `pad`."""
-    if isinstance(index, slice):
-        return jax.tree.map(lambda leaf: leaf[index] if getattr(leaf, "ndim", 0) else leaf, tree)
-    return jax.tree.map(lambda a: xp.index(a, index) if getattr(a, "ndim", 0) else a, tree)
+    return _each_array(lambda a: a[index] if type(index) is slice else xp.index(a, index), tree)
 
 
-def pad(tree: Tree, size: int, value: float | None = None) -> Tree:
-    """Lengthen the first axis to `size`, with `value` or else with copies of the last row."""
+def pad(tree: Tree, size: int, value: float | None = None, read: int | None = None) -> Tree:
+    """Lengthen the first axis to `size`, with `value` or else with copies of the last row.
 
-    def pad_leaf(leaf: Array) -> Array:
-        short = getattr(leaf, "ndim", 0) and len(leaf) < size
-        return xp.extended(leaf, size, value) if short else leaf
-
-    return pad_leaf(tree) if type(tree) is np.ndarray else jax.tree.map(pad_leaf, tree)  # type: ignore[return-value]
+    Rows past the first `read` may hold anything.
+    """
+    return _each_array(lambda a: xp.extended(a, size, value, read) if len(a) < size else a, tree)
 
 
 def head(tree: Tree, size: int) -> Tree:
@@ -92,3 +92,10 @@ def smaller(value: Scalar, ceiling: Scalar) -> Array:
 
 def clipped(value: Scalar, floor: Scalar, ceiling: Scalar) -> Array:
     return smaller(larger(value, floor), ceiling)
+
+
+def _each_array(function: Callable[[Array], Array], tree: Any) -> Any:
+    if type(tree) is np.ndarray and tree.ndim:
+        return function(tree)
+    leaves, layout = jax.tree_util.tree_flatten(tree)
+    return layout.unflatten([function(a) if getattr(a, "ndim", 0) else a for a in leaves])

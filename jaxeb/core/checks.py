@@ -70,14 +70,16 @@ def as_number(name: str, value: Any) -> Array:
     number = as_floats(name, value)
     rule = f"{name} must be one finite number; got"
     require(number.ndim == 0, f"{rule} shape {number.shape}")
-    require(abs(number) < np.inf, lambda: f"{rule} {value}")
+    require(abs(number) < np.inf, lambda: f"{rule} {value}", of=number)
     return number
 
 
 def as_level(level: Any, name: str = "level") -> Array:
     level = as_number(name, level)
     require(
-        (level > 0) & (level < 1), lambda: f"{name} must lie strictly between 0 and 1; got {level}"
+        (level > 0) & (level < 1),
+        lambda: f"{name} must lie strictly between 0 and 1; got {level}",
+        of=level,
     )
     return level
 

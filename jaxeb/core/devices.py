@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 
 class Device(NamedTuple):
@@ -26,6 +27,8 @@ GPU = Device(resident=True, lockstep=True, block_entries=2**25, tile=2**12)
 _CHOSEN: contextvars.ContextVar[Device | None] = contextvars.ContextVar("device", default=None)
 _PLAIN = frozenset({np.ndarray, np.float64, np.int64, np.bool_, float, int, bool})
 _forked = False
+with jax.core.eval_context():
+    _NO_TRANSFORM = get_opaque_trace_state()
 
 
 def current() -> Device:
@@ -64,10 +67,14 @@ def _backend() -> str:
     return jax.default_backend()
 
 
+def under_transform() -> bool:
+    """Whether jit, vmap or grad is at work, perhaps on other values than ours."""
+    return get_opaque_trace_state() != _NO_TRANSFORM
+
+
 def is_traced(*trees: Any) -> bool:
-    """Whether any value is hidden by a transform such as jit, vmap or grad."""
-    kinds = set(map(type, jax.tree_util.tree_leaves(trees))) - _PLAIN
-    return bool(kinds) and any(issubclass(kind, jax.core.Tracer) for kind in kinds)
+    """Whether any of these values is hidden by a transform."""
+    return under_transform() and any(isinstance(a, jax.core.Tracer) for a in jax.tree.leaves(trees))
 
 
 def holds_jax_arrays(leaves: list[Any]) -> bool:

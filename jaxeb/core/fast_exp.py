@@ -21,9 +21,7 @@ HIGHEST_LOG = _HIGHEST_POWER * math.log(2)
 
 @jax.custom_jvp
 def capped_exp(x: Array) -> Array:
-    """exp(min(x, HIGHEST_LOG)). On a CPU it takes half the time of XLA's, which divides."""
-    if True:
-        return jnp.exp(jnp.minimum(x, HIGHEST_LOG))
+    """exp(min(x, HIGHEST_LOG)). With XLA's, a pass on a CPU takes up to twice as long."""
     power = jnp.clip(x * math.log2(math.e), _LOWEST_POWER, _HIGHEST_POWER)
     whole = jnp.round(power)
     value = _COEFFICIENTS[0]

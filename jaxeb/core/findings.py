@@ -4,12 +4,14 @@ import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxeb.core import xp
 from jaxeb.core.arrays import Array, Scalar
+from jaxeb.core.devices import is_traced
 
 ROWS_NAMED = 5
 _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
@@ -61,9 +63,9 @@ def enforce(rules: Mapping[str, Scalar], unless: Callable[[], Array] | None = No
         raise RowError({rule: rows_where(xp.logical_not(kept)) for rule, kept in broken.items()})
 
 
-def require(condition: Scalar, message: str | Callable[[], str]) -> None:
-    """Raise unless `condition` holds everywhere, or is traced."""
-    if not _passes(condition):
+def require(condition: Scalar, message: str | Callable[[], str], of: Any = None) -> None:
+    """Raise unless `condition` holds everywhere, or it or the value that it is `of` is traced."""
+    if not _passes(condition) and not is_traced(of):
         raise ValueError(message if isinstance(message, str) else message())
 
 

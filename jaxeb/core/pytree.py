@@ -36,7 +36,7 @@ class Pytree:
             cls,
             lambda tree: ([(key, getattr(tree, key.name)) for key in keys], None),
             unflatten,
-            lambda tree: ([getattr(tree, name) for name in names], None),
+            lambda tree: (list(map(tree.__getattribute__, names)), None),
         )
 
     @classmethod

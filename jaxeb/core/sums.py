@@ -20,7 +20,7 @@ Requests = Sequence[tuple[Any, ...]]
 FEW_UNITS, CHUNKS = 2**14, 2**6
 BLOCKS, SHORTEST_BLOCK = (
     16,
-    2**10,
+    2**8,
 )  # into which a padded table is cut, so that its padding is skipped
 MANY_TERMS = 6
 
@@ -52,11 +52,13 @@ def sums(
     if used is not None and count <= size:
         size = min(count, max(SHORTEST_BLOCK, count // BLOCKS))
     return runner.total(
-        sum_blocks(lambda part: _sum_all(requests(part)), units, size, used, axis=-1)
+        sum_blocks(
+            lambda part: _sum_all(requests(part), count <= FEW_UNITS), units, size, used, axis=-1
+        )
     )
 
 
-def _sum_all(requests: Requests) -> list[Array]:
+def _sum_all(requests: Requests, few: bool) -> list[Array]:
     results: list[Array] = [None] * len(requests)
     terms: list[Array] = []
     positions = {}
@@ -66,7 +68,7 @@ def _sum_all(requests: Requests) -> list[Array]:
             results[index] = (left * values) @ right[0].T if right else left @ values
             continue
         products, position = _products(*factors)
-        if len(values) <= FEW_UNITS:
+        if few:
             # Short products stay in cache, and a batch of values shares them.
             results[index] = (_matrix(products, values.shape) @ values)[position]
         else:

@@ -76,18 +76,20 @@ def _unsorted_on_host(values: np.ndarray, order: np.ndarray) -> np.ndarray:
     return restored
 
 
-def _extended_on_host(array: np.ndarray, size: int, value: Any) -> np.ndarray:
+def _extended_on_host(
+    array: np.ndarray, size: int, value: Any, read: int | None = None
+) -> np.ndarray:
     shape, rows = (size, *array.shape[1:]), len(array)
     if size < 2**13:
         longer = np.empty(shape, array.dtype)
     else:
         memory = np.empty((used := array[:1].nbytes * size) + ALIGNMENT, np.uint8)
         longer = memory[-memory.ctypes.data % ALIGNMENT :][:used].view(array.dtype).reshape(shape)
-    longer[:rows], longer[rows:] = array, array[-1] if value is None else value
+    longer[:rows], longer[rows:read] = array, array[-1] if value is None else value
     return longer
 
 
-def _extended_in_jax(array: jax.Array, size: int, value: Any) -> jax.Array:
+def _extended_in_jax(array: jax.Array, size: int, value: Any, read: int | None = None) -> jax.Array:
     shape = (size - len(array), *array.shape[1:])
     rest = jnp.full(shape, array[-1] if value is None else value, array.dtype)
     return jnp.concatenate([array, rest])
@@ -139,7 +141,8 @@ put = _either(
 )
 # unsorted(values, order): the inverse of indexing by the permutation `order`.
 unsorted = _either(_unsorted_on_host, lambda a, order: jnp.empty_like(a).at[order].set(a))
-# extended(array, size, value): a longer copy, filled with the value or, for None, the last row.
+# extended(array, size, value, read): a longer copy, filled with the value or, for None, the last
+# row. If only the first `read` rows will be read, the rest may be left unwritten.
 extended = _either(_extended_on_host, _extended_in_jax)
 # first_true(mask, size): the first positions at which it holds, and which slots those fill.
 first_true = _either(_first_true_on_host, _first_true_in_jax)

@@ -31,8 +31,8 @@ from jaxeb.results.normal_fit import NormalFit
 from jaxeb.results.panel_fit import PanelFit
 from jaxeb.results.trained_fit import TrainedFit
 from jaxeb.solvers.convergence import gap_tolerance
-from jaxeb.solvers.mixture.maximise import Options, fit_atoms
 from jaxeb.solvers.mixture.passes import log_kernels
+from jaxeb.solvers.mixture.solve import Options, fit_atoms
 
 POINTS, HIGHEST_SLOPE = 512, 2.0
 TRIALS, SMALLEST_GAP = 14, 1e-10

@@ -71,7 +71,11 @@ def safe_sqrt(variance: Array) -> Array:
 def as_levels(level: Any) -> Array:
     level = as_floats("level", level)
     inside = (level >= 0) & (level <= 1)
-    require(inside, lambda: f"level must lie between 0 and 1; got {np.asarray(level)[~inside][0]}")
+    require(
+        inside,
+        lambda: f"level must lie between 0 and 1; got {np.asarray(level)[~inside][0]}",
+        of=level,
+    )
     return level
 
 

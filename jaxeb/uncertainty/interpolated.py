@@ -37,7 +37,7 @@ class Interpolated(Posterior):
             # A traced fit has slots for many more components than it uses.
             capacity = runner.Capacity.of(jnp.count_nonzero(prior.weights), len(prior.weights))
             return capacity.run(functools.partial(_within, summary), prior, self.data, each, shared)
-        plain = each is None and is_normal(self.data) and is_hosted((self, shared))
+        plain = each is None and is_normal(self.data) and is_hosted(self.data)
         if not plain or len(self.data) <= MANY or jax.tree.leaves(self.prior.split()[1]):
             return super()._summarise(summary, each, shared)
 

@@ -16,7 +16,7 @@ from jaxeb.priors.mixture import Mixture
 from jaxeb.priors.normal import Normal
 from jaxeb.priors.posterior import Posterior
 from jaxeb.reduce.rows import counted_rows, even_sample, few_rows
-from jaxeb.solvers.mixture.maximise import fit_columns
+from jaxeb.solvers.mixture.solve import fit_columns
 from jaxeb.uncertainty.interpolated import Interpolated
 from jaxeb.uncertainty.smoothing import SAMPLE
 

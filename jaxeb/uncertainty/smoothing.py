@@ -9,7 +9,7 @@ from jaxeb.families.base import Data
 from jaxeb.families.normal import NormalData
 from jaxeb.priors.cells import Cells, log_likelihoods
 from jaxeb.reduce.rows import even_sample, few_rows, peaks
-from jaxeb.solvers.mixture.maximise import Solution, fit_atoms, fit_columns
+from jaxeb.solvers.mixture.solve import Solution, fit_atoms, fit_columns
 from jaxeb.uncertainty.bandwidth import Peaks, Smoothed, widest
 
 SAMPLE = 8192

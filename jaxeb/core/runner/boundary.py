@@ -6,7 +6,8 @@ Inside it everything is float64, without a change to any global setting.
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -24,6 +25,11 @@ Result = TypeVar("Result")
 Originals = dict[int, tuple[Any, Any]]
 
 ENABLE_X64 = 'Start your program with jax.config.update("jax_enable_x64", True).'
+_SETTINGS: dict[Any, Any] = {
+    jax.enable_x64: True,
+    jax.numpy_rank_promotion: "allow",
+    jax.numpy_dtype_promotion: "standard",
+}
 _INSIDE = contextvars.ContextVar("inside", default=False)
 
 
@@ -91,20 +97,24 @@ def inspects(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
     return wrapper
 
 
-@contextlib.contextmanager
-def scope() -> Iterator[None]:
+class scope(contextlib.ContextDecorator):
     """The arithmetic that this package is written for, whatever the caller's settings."""
-    token = _INSIDE.set(True)
-    try:
-        with (
-            jax.enable_x64(True),
-            jax.numpy_rank_promotion("allow"),
-            jax.numpy_dtype_promotion("standard"),
-            np.errstate(all="ignore"),
-        ):
-            yield
-    finally:
-        _INSIDE.reset(token)
+
+    def __enter__(self) -> None:
+        self._token, self._entered = _INSIDE.set(True), [np.errstate(all="ignore")]
+        for setting, wanted in _SETTINGS.items():
+            if setting.value != wanted:
+                self._entered.append(setting(wanted))
+        for each in self._entered:
+            each.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        for each in reversed(self._entered):
+            each.__exit__(None, None, None)
+        _INSIDE.reset(self._token)
+
+    def _recreate_cm(self) -> "scope":
+        return scope()
 
 
 def host_directed() -> contextlib.AbstractContextManager[None]:
@@ -187,31 +197,38 @@ def _mapped(
     """
 
     def visit(node: Any) -> Any:
+        if type(node) is np.ndarray:
+            return convert(node)
+        if node is None or type(node) in (str, bool, int, float):
+            return node
         if outward and id(node) in originals:
             return originals[id(node)][1]
         if isinstance(node, Pytree):
-            if outward and node._is_input:
-                return node
-            fields = {name: getattr(node, name) for name in node.field_names()}
-            if (changed := visit(fields)) is fields:
-                return node
-            copy = node.replace(**changed)
-            vars(copy)["_memo"] = node._memos()
-            originals[id(copy)] = copy, node
-            return copy
+            return node if outward and node._is_input else visit_fields(node)
         if type(node) is dict:
-            values = list(node.values())
-            return node if (new := visit(values)) is values else dict(zip(node, new, strict=True))
+            values = visit_all(list(node.values()))
+            return node if values is None else dict(zip(node, values, strict=True))
         if isinstance(node, list | tuple):
-            items = list(map(visit, node))
-            if all(new is old for new, old in zip(items, node, strict=True)):
-                return node
-            return node._make(items) if hasattr(node, "_make") else type(node)(items)
-        if node is None or isinstance(node, np.ndarray | np.generic | jax.Array):
+            items = visit_all(node)
+            return node if items is None else getattr(node, "_make", type(node))(items)
+        if isinstance(node, np.generic | jax.Array):
             return convert(node)
         leaves, layout = jax.tree.flatten(node)
-        if len(leaves) == 1 and leaves[0] is node:
+        items = None if len(leaves) == 1 and leaves[0] is node else visit_all(leaves)
+        return node if items is None else layout.unflatten(items)
+
+    def visit_all(nodes: Sequence[Any]) -> list[Any] | None:
+        """None if none of them changes."""
+        items = list(map(visit, nodes))
+        return None if all(map(operator.is_, items, nodes)) else items
+
+    def visit_fields(node: Pytree) -> Pytree:
+        names = node.field_names()
+        if (values := visit_all([getattr(node, name) for name in names])) is None:
             return node
-        return node if (new := visit(leaves)) is leaves else layout.unflatten(new)
+        copy = node.replace(**dict(zip(names, values, strict=True)))
+        if not outward:
+            vars(copy)["_memo"], originals[id(copy)] = node._memos(), (copy, node)
+        return copy
 
     return visit(node)

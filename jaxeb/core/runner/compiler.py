@@ -9,16 +9,43 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
+from jaxeb.core import devices
+from jaxeb.core.pytree import Static
 from jaxeb.core.runner import store
 
 # Each takes dozens of memory maps, of which Linux allows a process 65,530.
 MAX_PROGRAMS = 400
+# Each array that leaves a program costs microseconds, so results up to this size leave together.
+SMALL_RESULT = 2**10
 
 
 class Program(NamedTuple):
-    shapes: Any  # of its results, which are known before it is compiled
+    """`shapes` are those of the arrays that it returns, and are known before it is compiled."""
+
+    shapes: Any
     executable: Future[Any]
+
+    def run(self, leaves: list[Any]) -> Any:
+        return self._unpacked(devices.fetch(self.executable.result()(*leaves)[0]))
+
+    def zeros(self) -> Any:
+        return self._unpacked([np.zeros(each.shape, each.dtype) for each in self.shapes[0]])
+
+    def _unpacked(self, arrays: list[np.ndarray]) -> Any:
+        layout, places = self.shapes[1].value
+        return layout.unflatten(
+            [
+                arrays[at]
+                if start is None
+                else arrays[at][start:stop].reshape(shape)
+                if shape
+                else arrays[at][start]
+                for at, start, stop, shape in places
+            ]
+        )
 
 
 _PROGRAMS: OrderedDict[Any, Program] = OrderedDict()
@@ -58,7 +85,7 @@ def _start(key: Any, function: Callable[..., Any], form: Any, leaves: list[Any])
         return Program(loaded.out_info, ready)
 
     def named(*values: Any) -> Any:
-        return function(form, *values)
+        return _packed(*function(form, *values))
 
     named.__name__ = function.__name__ + (store.unused_suffix() if path else "")
     types = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
@@ -71,6 +98,22 @@ def _start(key: Any, function: Callable[..., Any], form: Any, leaves: list[Any])
         return compiled
 
     return Program(lowered.out_info, threads().submit(build))
+
+
+def _packed(results: list[jax.Array], layout: Static) -> tuple[list[jax.Array], Static]:
+    """The results, with the small ones of each type joined; and where each one lies in those."""
+    groups: dict[Any, list[jax.Array]] = {}
+    places = []
+    for index, result in enumerate(map(jnp.asarray, results)):
+        small = result.size <= SMALL_RESULT
+        group = groups.setdefault(name := result.dtype.name if small else index, [])
+        start = sum(each.size for each in group)
+        group.append(result.ravel() if small else result)
+        places.append(
+            (list(groups).index(name), start if small else None, start + result.size, result.shape)
+        )
+    joined = [jnp.concatenate(group) if len(group) > 1 else group[0] for group in groups.values()]
+    return joined, Static((layout.value, tuple(places)))
 
 
 def _options() -> dict[str, Any]:

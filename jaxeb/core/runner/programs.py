@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
 from jaxeb.core import devices
 from jaxeb.core.devices import holds_jax_arrays, is_traced
@@ -19,8 +18,6 @@ from jaxeb.core.runner.boundary import read, scope
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-with jax.core.eval_context():
-    _NO_TRANSFORM = get_opaque_trace_state()
 # The outermost routine that the host is running, with its arguments.
 _ROUTINE: contextvars.ContextVar[Callable[[], Any] | None] = contextvars.ContextVar(
     "routine", default=None
@@ -43,10 +40,8 @@ class _Staged:
         flat.__name__ = function.__name__
         self.flat, self.jitted = flat, jax.jit(flat, static_argnums=0)
 
-    def wrapped(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(
-            Static(a) if fixed else a for a, fixed in zip(arguments, self.static, strict=True)
-        )
+    def wrapped(self, arguments: tuple[Any, ...]) -> list[Any]:
+        return [Static(a) if fixed else a for a, fixed in zip(arguments, self.static, strict=True)]
 
     def unwrapped(self, *arguments: Any) -> Any:
         return self.function(
@@ -72,7 +67,7 @@ def kernel(*static: str) -> Callable[[Function], Function]:
             leaves, layout = jax.tree.flatten(staged.wrapped(arguments))
             if holds_jax_arrays(leaves) and shards.sharded_leaf(leaves) is not None:
                 leaves = read(leaves)
-            if _on_host(leaves) and _is_plain_cpu():
+            if _on_host() and _is_plain_cpu():
                 return _run_compiled(staged, leaves, layout)
             return staged.by_jit(leaves, layout)
 
@@ -93,14 +88,14 @@ def routine(*static: str, per_unit: bool = False) -> Callable[[Function], Functi
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            leaves, layout = jax.tree.flatten(staged.wrapped(arguments))
+            leaves = jax.tree_util.tree_leaves(arguments)
             model = shards.sharded_leaf(leaves) if holds_jax_arrays(leaves) else None
             if model is not None and not is_traced(leaves):
                 first, *others = staged.wrapped(arguments)
                 first = shards.aligned(first) if per_unit else first
                 return shards.on_shards(staged.unwrapped, model, per_unit, first, *others)
-            if not _on_host(leaves):
-                return staged.by_jit(leaves, layout)
+            if not _on_host():
+                return staged.by_jit(*jax.tree.flatten(staged.wrapped(arguments)))
             token = _ROUTINE.set(_ROUTINE.get() or functools.partial(function, *arguments))
             try:
                 return function(*arguments)
@@ -112,18 +107,13 @@ def routine(*static: str, per_unit: bool = False) -> Callable[[Function], Functi
     return decorate
 
 
-def is_hosted(tree: Any) -> bool:
-    """Whether the host directs the work on these values, all of which it can read in place."""
-    leaves = jax.tree.leaves(tree)
-    return _on_host(leaves) and shards.sharded_leaf(leaves) is None
+def is_hosted(rows: Any) -> bool:
+    """Whether the host directs the work on these units, all of which it can read in place."""
+    return _on_host() and shards.sharded_leaf(jax.tree.leaves(rows)) is None
 
 
-def _on_host(leaves: list[Any]) -> bool:
-    return (
-        get_opaque_trace_state() == _NO_TRANSFORM
-        and not devices.current().resident
-        and not is_traced(leaves)
-    )
+def _on_host() -> bool:
+    return not (devices.under_transform() or devices.current().resident)
 
 
 def _is_plain_cpu() -> bool:
@@ -139,12 +129,10 @@ def _run_compiled(staged: _Staged, leaves: list[Any], layout: Any) -> Any:
     ]
     program = compiler.program(staged.name, staged.flat, (devices.current(), layout), leaves)
     if REHEARSING.get():
-        results, form = program.shapes
-        return form.value.unflatten([np.zeros(each.shape, each.dtype) for each in results])
+        return program.zeros()
     if not program.executable.done() and (routine := _ROUTINE.get()):
         _rehearse(routine)
-    results, form = program.executable.result()(*leaves)
-    return form.value.unflatten(devices.fetch(results))
+    return program.run(leaves)
 
 
 def _rehearse(routine: Callable[[], Any]) -> None:

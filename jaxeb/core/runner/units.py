@@ -5,7 +5,7 @@ batch that is in use. A trace, a GPU or a shard takes its units as one batch.
 """
 
 import contextvars
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -16,7 +16,6 @@ from jaxeb.core.arrays import (
     Array,
     Scalar,
     Tree,
-    fine_size_class,
     head,
     length,
     pad,
@@ -42,14 +41,14 @@ def map_units(
     For one unit it works on about `entries` numbers, and gives about `outputs`.
     """
     count = length(rows)
-    if not is_hosted((rows, shared)):
+    if not is_hosted(rows):
         return head(_map_whole(placed(rows), function, entries, shared)[0], count)
     widest = max(outputs, *(leaf[:1].size for leaf in jax.tree.leaves(rows)))
     size = min(_batch_size(count), size_class(MAX_BATCH_ENTRIES // widest, smallest=16))
 
     def of_batch(start: int) -> Tree:
         used = min(size, count - start)
-        batch = pad(take(rows, slice(start, start + size)), size)
+        batch = _batch(rows, start, size)
         return head(_map_batch(function, entries, batch, used, shared), used)
 
     if count <= size:
@@ -75,15 +74,15 @@ def sum_units(
 
     Only the first `used` have any weight. It is for routines, which add up any shards by `total`.
     """
-    if not is_hosted((rows, weights, used, shared)):
+    if not is_hosted(weights):
         size = block_rows(length(weights), entries)
         count = round_up(length(weights), size)
         return _sum_batch(function, size, pad(rows, count), pad(weights, count, 0.0), used, shared)
     size = _batch_size(len(weights))
 
     def of_batch(start: int) -> Tree:
-        batch, part = take((rows, weights), slice(start, start + size))
-        batch, part, rest = pad(batch, size), pad(part, size, 0.0), min(size, int(used) - start)
+        batch, part = _batch(rows, start, size), _batch(weights, start, size, 0.0)
+        rest = min(size, int(used) - start)
         return _sum_batch(function, _block_size(size, entries), batch, part, rest, shared)
 
     if used <= size:
@@ -104,16 +103,13 @@ def placed(rows: Tree, value: float | None = None) -> Tree:
     return jax.device_put(pad(rows, size_class(length(rows), SMALL_BATCH // 4), value))
 
 
-def padded(rows: Tree, value: float | None = None, classes: Sequence[int] = ()) -> Tree:
-    """Arrays of units, for a kernel that takes them all at once. A trace needs no padding.
-
-    They are padded to the first of `classes` that is enough, or by default to a power of two.
-    """
-    if is_traced(rows):
-        return rows
-    count = length(rows)
-    default = fine_size_class(count) if classes else size_class(count, 128)
-    return pad(whole(rows, share=False), next((c for c in classes if c >= count), default), value)
+def padded(rows: Tree, value: float | None = None) -> Tree:
+    """Arrays of units, for a kernel that takes them all at once. A trace needs no padding."""
+    return (
+        rows
+        if is_traced(rows)
+        else pad(whole(rows, share=False), size_class(length(rows), 128), value)
+    )
 
 
 def whole(rows: Tree, share: bool = True) -> Tree:
@@ -146,6 +142,11 @@ def _sum_batch(
     function: Callable[..., Tree], size: int, rows: Any, weights: Array, used: Scalar, shared: Any
 ) -> Tree:
     return sum_blocks(lambda part: function(*part, *shared), (rows, weights), size, used)
+
+
+def _batch(rows: Tree, start: int, size: int, value: float | None = None) -> Tree:
+    part = take(rows, slice(start, start + size))
+    return pad(part, size, value, read=round_up(length(part), _block_size(size, 1)))
 
 
 def _batch_size(count: int) -> int:

@@ -18,7 +18,7 @@ from jaxeb.priors.posterior import Posterior
 from jaxeb.priors.surface import Surface
 from jaxeb.results.conditional_fit import ConditionalFit, conditioning_columns
 from jaxeb.results.procedure import Smoothing
-from jaxeb.solvers.mixture.maximise import fit_atoms
+from jaxeb.solvers.mixture.solve import fit_atoms
 from jaxeb.uncertainty.smooth_prior import calibrated_prior
 
 NATS_PER_PARAMETER = 2.0

@@ -14,7 +14,7 @@ from jaxeb.core.findings import enforce
 from jaxeb.core.pytree import Static
 from jaxeb.results.mixture_fit import MixtureFit
 from jaxeb.solvers.mixture.conditions import OnColumns, OnLogColumns, capacity_for, support
-from jaxeb.solvers.mixture.maximise import Options, fit_columns
+from jaxeb.solvers.mixture.solve import Options, fit_columns
 
 SMALLEST_LIKELIHOOD = 1e-300
 

@@ -17,7 +17,7 @@ from jaxeb.priors.discrete import Discrete
 from jaxeb.priors.posterior import Posterior
 from jaxeb.results.fit import Fit
 from jaxeb.solvers.mixture.conditions import capacity_for
-from jaxeb.solvers.mixture.maximise import Options, fit_atoms
+from jaxeb.solvers.mixture.solve import Options, fit_atoms
 
 
 @runner.entry

@@ -17,7 +17,7 @@ from jaxeb.priors.posterior import Posterior
 from jaxeb.reduce.rows import counted_rows
 from jaxeb.results.fit import SmoothFit
 from jaxeb.results.procedure import Smoothing
-from jaxeb.solvers.mixture.maximise import fit_atoms
+from jaxeb.solvers.mixture.solve import fit_atoms
 from jaxeb.uncertainty.smoothing import OnCells, fewer_rows, smooth_normal, widened
 
 MAX_ENTRIES = 2**26

@@ -61,10 +61,10 @@ def _as_vector(name: str, values: Any, count: int, terms_name: str) -> Array:
             f"{name} must have one value for each column of {terms_name}, which is {count}; "
             f"got {values.size if values.ndim < 2 else values.shape}"
         )
-    require(abs(values) < np.inf, lambda: f"{name} must be finite; got {values}")
+    require(abs(values) < np.inf, lambda: f"{name} must be finite; got {values}", of=values)
     return values.reshape(count)
 
 
 def _require_non_negative(name: str, values: Array) -> Array:
-    require(values >= 0, lambda: f"{name} must be at least 0; got {values}")
+    require(values >= 0, lambda: f"{name} must be at least 0; got {values}", of=values)
     return values

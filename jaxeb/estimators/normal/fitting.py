@@ -8,7 +8,7 @@ from jax import lax
 from jax.scipy.linalg import block_diag
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, head, length, nan_unless, pad, round_up
+from jaxeb.core.arrays import Array, fine_size_class, head, length, nan_unless, pad, round_up
 from jaxeb.estimators.normal import criteria
 from jaxeb.estimators.normal.covariance import covariances
 from jaxeb.estimators.normal.objectives import Moments, RealisedLoss, RiskEstimate
@@ -25,7 +25,7 @@ from jaxeb.solvers.variance.search import FIRST_SAMPLE, global_minimum
 # Below this share of its diagonal entry, a pivot of the normal equations has too few digits.
 SOUND_PIVOT = 1e-11
 # The search takes all the units at once, in a table of one of these sizes, and skips the padding.
-TABLE_SIZES = 2**8, 2**10, 2**14, 2**17
+TABLE_SIZES = 2**10, 2**14, 2**16, 2**17
 
 
 class Model(NamedTuple):
@@ -48,17 +48,18 @@ def fit_model(kind: type[Objective], model: Model) -> tuple[NormalFit, Array]:
     (estimate, prior), fit, collinear = runner.each_fit(
         solve, runner.placed(model[:3], np.nan), model[3:]
     )
-    estimate, prior = head((estimate, prior), len(model.data))
+    estimate, prior = head((estimate, prior), len(model.data.estimate))
     return fit.replace(estimate=estimate, prior=prior), collinear
 
 
 @runner.routine("kind", per_unit=True)
 def _fit_rows(rows: Any, fixed: Any, kind: type[Objective]) -> tuple[Any, NormalFit, Array]:
-    count, table = length(rows), runner.padded(rows, np.nan, TABLE_SIZES)
+    count = length(rows)
+    shared = next((size for size in TABLE_SIZES if size >= count), None) or fine_size_class(count)
     # The search draws its sample from layers of equal length.
-    size = round_up(length(table), FIRST_SAMPLE) if count > FIRST_SAMPLE else length(table)
-    used = runner.budget(rows, eager=np.int64(count), traced=None)
-    fit, collinear = _fit(kind, Model(*pad(table, size, np.nan), *fixed), used)
+    own = round_up(count, FIRST_SAMPLE) if count > FIRST_SAMPLE else count
+    size, used = runner.budget(rows, eager=(shared, np.int64(count)), traced=(own, None))
+    fit, collinear = _fit(kind, Model(*pad(rows, size, np.nan), *fixed), used)
     return head((fit.estimate, fit.prior), count), fit.replace(estimate=None, prior=None), collinear
 
 

@@ -15,10 +15,9 @@ from jaxeb.priors.slabs import Uniform
 from jaxeb.reduce.rows import few_rows
 from jaxeb.results.sparse_fit import SparseFit
 from jaxeb.solvers.convergence import Status, gap_tolerance
-from jaxeb.solvers.mixture import maximise
 from jaxeb.solvers.mixture.kiefer_wolfowitz import is_reduced
-from jaxeb.solvers.mixture.maximise import DEFAULTS, Solution
 from jaxeb.solvers.mixture.problem import Problem
+from jaxeb.solvers.mixture.solve import DEFAULTS, Solution, maximise
 
 # Components too narrow to tell from the null would take its weight, unless one unit is added to it.
 FEWEST_NULL_UNITS = 1.0

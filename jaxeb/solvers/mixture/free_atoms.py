@@ -25,6 +25,9 @@ from jaxeb.solvers.mixture.scan import Scan, cost_of, cover, first_panels, scan,
 # In widths of the likelihoods that an atom serves.
 MERGE_DISTANCE = 1.2
 PATIENCE = 6
+# Up to so many units by atoms, passing a round's parts through the host would take as long as the
+# round. Past it, parts are better, because they compile sooner and share more.
+SHORT_ROUND = 2**15
 
 
 class AtomSearch(Pytree):
@@ -62,17 +65,14 @@ class AtomSearch(Pytree):
     def no_correction(self, size: int) -> Curve:
         return Curve.zero(size)
 
-    @runner.routine("size")
     def improve(
         self, units: Units, correction: Curve | None, limits: Limits, size: int
     ) -> "AtomSearch":
         """Run rounds until the search is done or outgrows a working set of `size`."""
-        correction = correction and correction.lengthened(size)
-        return runner.loop(
-            lambda search: search.progress.can_run(size),
-            lambda search: search._round(units, correction, limits, size),
-            self,
-        )
+        # With a correction of zero, direct and reduced problems share their programs.
+        problem = _Corrected(units, (correction or Curve.zero(size)).lengthened(size))
+        short = len(units.weights) * size <= SHORT_ROUND
+        return (_as_one_program if short else _in_parts)(self, problem, limits, size)
 
     @runner.routine("size")
     def certify(
@@ -110,11 +110,15 @@ class AtomSearch(Pytree):
         )
         return search, found
 
-    def _round(
-        self, units: Units, correction: Curve | None, limits: Limits, size: int
-    ) -> "AtomSearch":
-        # With a correction of zero, direct and reduced problems share their programs.
-        problem = _Corrected(units, correction or Curve.zero(size))
+    def _rounds(self, problem: "_Corrected", limits: Limits, size: int) -> "AtomSearch":
+        return runner.loop(
+            lambda search: search.progress.can_run(size),
+            lambda search: search._round(problem, limits, size),
+            self,
+        )
+
+    def _round(self, problem: "_Corrected", limits: Limits, size: int) -> "AtomSearch":
+        units, correction = problem
         steps_left = limits.max_steps - self.progress.steps
         solved = _solve(problem, *self._candidates(size), self.progress.distance(), steps_left)
         merged = _merge(solved.atoms, solved.masses, solved.widths, solved.between)
@@ -131,7 +135,7 @@ class AtomSearch(Pytree):
             len(self.masses),
         )
         atoms, masses = atoms[order], masses[order]
-        masses = masses if correction is None else masses / cost_of(correction, atoms)
+        masses = masses / cost_of(correction, atoms)
 
         search = self.replace(locations=pad(atoms, slots), masses=pad(masses, slots, 0.0))
         search, found = search._scanned(units, correction, limits, size)
@@ -148,6 +152,10 @@ class AtomSearch(Pytree):
         order = xp.argsort(points[index], stable=True)
         index, filled = index[order], filled[order]
         return points[index], pad(masses, 2 * size, 0.0)[index] * filled, filled
+
+
+_as_one_program = runner.kernel("size")(AtomSearch._rounds)
+_in_parts = runner.routine("size")(AtomSearch._rounds)
 
 
 class _Corrected(NamedTuple):

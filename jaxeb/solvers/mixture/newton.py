@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxeb.core.arrays import LOWEST_LOG, Array, select
+from jaxeb.core.fast_exp import capped_exp
 from jaxeb.reduce.units import Units
 from jaxeb.solvers.mixture.gram import gram
 
@@ -52,7 +53,7 @@ def polish(
         (log_likelihood, score), (_, bend) = jax.jvp(with_score, (atoms,), (widths,))
         log_joint = log_likelihood + jnp.log(masses)[:, None]
         top = jnp.maximum(log_joint.max(axis=0), LOWEST_LOG)
-        joint = jnp.exp(log_joint - top)
+        joint = capped_exp(log_joint - top)
         density = jnp.where(units.weights > 0, joint.sum(axis=0), 1.0)
         share = joint / density
         pull = jnp.where(share > 0, share * score, 0.0)
