@@ -7,7 +7,6 @@ import argparse
 import io
 import multiprocessing
 import os
-import re
 import subprocess
 import sys
 import tarfile
@@ -60,12 +59,16 @@ def main() -> None:
     parser = everything.parser(__doc__)
     parser.add_argument("--commit", default=RELEASE)
     options: argparse.Namespace = parser.parse_args()
-    print(f"Seed {options.seed}. Cells: the warm time, as a multiple of that at {options.commit}.\n")
+    print(
+        f"Seed {options.seed}. Cells: the warm time, as a multiple of that at {options.commit}.\n"
+    )
     print_header("feature", "call", *(f"n = {n:,}" for n in options.sizes))
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", options.commit, "jaxeb"], cwd=CHECKOUT)
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(earlier := f"{folder}/earlier", filter="data")
+        tarfile.open(fileobj=io.BytesIO(archive)).extractall(
+            earlier := f"{folder}/earlier", filter="data"
+        )
         caches = os.environ.get("JAXEB_CACHE_DIR", folder)
         for interface in options.interfaces:
             for name in everything.offered(interface, options.only):
@@ -74,12 +77,18 @@ def main() -> None:
                     ours, theirs = context.Pipe()
                     (own := Path(folder, str(at))).mkdir(exist_ok=True)
                     settings = source, f"{caches}/{at}", interface, options.seed, own
-                    workers.append(context.Process(target=worker, args=(theirs, *settings), daemon=True))
+                    workers.append(
+                        context.Process(target=worker, args=(theirs, *settings), daemon=True)
+                    )
                     workers[-1].start()
                     theirs.close()
                     pipes.append(ours)
                 largest = everything.FEATURES[name].largest
-                print_row(name, interface, *(ratio(pipes, name, n) if n <= largest else "" for n in options.sizes))
+                print_row(
+                    name,
+                    interface,
+                    *(ratio(pipes, name, n) if n <= largest else "" for n in options.sizes),
+                )
                 for each in workers:
                     each.kill()
 

@@ -1,5 +1,6 @@
 """Full Bayes, against quadrature and importance sampling."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest

@@ -7,8 +7,8 @@ from reference import binomial_data, log_densities, normal_data, poisson_data
 from scipy import optimize, stats
 
 import jaxeb as eb
-from jaxeb.uncertainty import worst_case
 from jaxeb.reduce.rows import few_rows
+from jaxeb.uncertainty import worst_case
 
 
 def normal(sd, null=0.0):

@@ -7,8 +7,8 @@ import pytest
 import jaxeb as eb
 from jaxeb.core.fast_exp import capped_exp
 from jaxeb.reduce.cells import reduce
-from jaxeb.solvers.mixture.curve import Curve, nodes
 from jaxeb.reduce.units import Units
+from jaxeb.solvers.mixture.curve import Curve, nodes
 
 pytestmark = pytest.mark.usefixtures("x64")
 

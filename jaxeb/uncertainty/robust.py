@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, Scalar, clipped, larger, smaller
-from jaxeb.core.devices import is_traced
 from jaxeb.families.normal import NormalData
 from jaxeb.priors.base import Distribution, safe_sqrt
 from jaxeb.priors.normal import Normal
@@ -39,7 +38,8 @@ class Robust(Distribution):
     def of(data: NormalData, prior: Normal, counts: Scalar) -> "Robust":
         """The moments come from the units' residuals, of which each counts `counts` times."""
         *moments, kurtosis = _moments(runner.placed((data, prior, counts), np.nan))[1]
-        table = worst_scores(kurtosis) if is_traced(kurtosis) else known_scores(float(kurtosis))
+        table = known_scores(kurtosis)
+        table = worst_scores(kurtosis) if table is None else table
         return Robust(prior, 0.0, *moments, table)  # type: ignore[call-arg]
 
     def split(self) -> tuple[Self, Self]:

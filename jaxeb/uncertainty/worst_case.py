@@ -8,7 +8,7 @@ import numpy as np
 from jax.scipy.special import erfc, ndtr, ndtri
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, clipped, larger
+from jaxeb.core.arrays import Array, Scalar, clipped, larger
 from jaxeb.priors.base import Distribution, safe_sqrt
 
 # The table's columns are distances in sds of the error. Its rows are angles, whose sine and cosine
@@ -44,8 +44,14 @@ class Symmetric(Distribution):
         return jnp.isnan(self.mean + self.sd)
 
 
+@runner.inspects
+def known_scores(kurtosis: Scalar) -> np.ndarray:
+    """`worst_scores`, worked out once for each kurtosis."""
+    return _cached_scores(float(kurtosis))
+
+
 @functools.cache
-def known_scores(kurtosis: float) -> np.ndarray:
+def _cached_scores(kurtosis: float) -> np.ndarray:
     return np.asarray(worst_scores(kurtosis))
 
 

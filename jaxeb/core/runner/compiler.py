@@ -52,14 +52,16 @@ _PROGRAMS: OrderedDict[Any, Program] = OrderedDict()
 _LOCK = threading.RLock()
 
 
-def program(name: str, function: Callable[..., Any], form: Any, leaves: list[Any]) -> Program:
+def program(
+    name: str, function: Callable[..., Any], form: Any, leaves: list[Any], long: bool
+) -> Program:
     """That of `function(form, *leaves)`, which may still be compiling."""
     key = name, form, tuple([(leaf.shape, leaf.dtype) for leaf in leaves])
     with _LOCK:
         if (found := _PROGRAMS.get(key)) is not None:
             _PROGRAMS.move_to_end(key)
             return found
-    found = _start(key, function, form, leaves)
+    found = _start(key, function, form, leaves, long)
     with _LOCK:
         _PROGRAMS[key] = found
         if len(_PROGRAMS) > MAX_PROGRAMS:
@@ -78,7 +80,9 @@ def threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(2, store.cores()), "jaxeb")
 
 
-def _start(key: Any, function: Callable[..., Any], form: Any, leaves: list[Any]) -> Program:
+def _start(
+    key: Any, function: Callable[..., Any], form: Any, leaves: list[Any], long: bool
+) -> Program:
     path = store.path_for(key)
     if path is not None and (loaded := store.load(path)) is not None:
         (ready := Future[Any]()).set_result(loaded)
@@ -92,7 +96,7 @@ def _start(key: Any, function: Callable[..., Any], form: Any, leaves: list[Any])
     lowered = jax.jit(named).lower(*types)
 
     def build() -> Any:
-        compiled = lowered.compile(_options())
+        compiled = lowered.compile(_quick_options() if long else {})
         if path is not None:
             store.save(path, compiled)
         return compiled
@@ -116,8 +120,8 @@ def _packed(results: list[jax.Array], layout: Static) -> tuple[list[jax.Array], 
     return joined, Static((layout.value, tuple(places)))
 
 
-def _options() -> dict[str, Any]:
-    """They save a third of the compiler's time, and cost none of the programs'."""
+def _quick_options() -> dict[str, Any]:
+    """They save up to a third of the compiler's time, but can slow a program of large steps."""
     if not store.is_tested():
         return {}
     options: dict[str, Any] = {"xla_backend_optimization_level": 1}

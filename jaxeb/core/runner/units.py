@@ -16,6 +16,7 @@ from jaxeb.core.arrays import (
     Array,
     Scalar,
     Tree,
+    fine_size_class,
     head,
     length,
     pad,
@@ -103,13 +104,15 @@ def placed(rows: Tree, value: float | None = None) -> Tree:
     return jax.device_put(pad(rows, size_class(length(rows), SMALL_BATCH // 4), value))
 
 
-def padded(rows: Tree, value: float | None = None) -> Tree:
-    """Arrays of units, for a kernel that takes them all at once. A trace needs no padding."""
-    return (
-        rows
-        if is_traced(rows)
-        else pad(whole(rows, share=False), size_class(length(rows), 128), value)
-    )
+def padded(rows: Tree, value: float | None = None, fine: bool = False) -> Tree:
+    """Arrays of units, for a kernel that takes them all at once. A trace needs no padding.
+
+    A kernel that runs for long may ask for `fine` classes of sizes, which waste less.
+    """
+    if is_traced(rows):
+        return rows
+    size = max(128, (fine_size_class if fine else size_class)(length(rows)))
+    return pad(whole(rows, share=False), size, value)
 
 
 def whole(rows: Tree, share: bool = True) -> Tree:

@@ -36,7 +36,7 @@ class NpmleProcedure(Smoothing):
 
     def feedback(self, fit: Fit) -> Array:
         # Padded atoms and units have no weight, and change nothing.
-        data, weights = runner.padded((fit.data, self.weights), np.nan)
+        data, weights = runner.padded((fit.data, self.weights), np.nan, fine=True)
         prior = fit.prior if self.points is not None or self.count.value else fit.prior.compact()
         capacity = capacity_for(prior.weights, self.max_atoms.value)
         return head(

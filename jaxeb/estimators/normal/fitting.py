@@ -63,7 +63,7 @@ def _fit_rows(rows: Any, fixed: Any, kind: type[Objective]) -> tuple[Any, Normal
     return head((fit.estimate, fit.prior), count), fit.replace(estimate=None, prior=None), collinear
 
 
-@runner.kernel("kind")
+@runner.kernel("kind", long=True)
 def _fit(kind: type[Objective], model: Model, used: Array | None) -> tuple[NormalFit, Array]:
     form = standardise(model.data, model.terms, model.mu, model.delta, used)
     collinear = jnp.append(collinear_variance(form.units), form.collinear_mean)

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.arrays import Array, fine_size_class, pad, take
+from jaxeb.core import runner
+from jaxeb.core.arrays import Array, length, pad, take
 from jaxeb.core.blocks import map_rows
 from jaxeb.core.pytree import Pytree
 from jaxeb.estimators.normal.objectives import risk_change
@@ -45,10 +46,9 @@ class ModelLoss(Pytree):
 
     @classmethod
     def of(cls, model: Any, penalty: Any, rows: Rows) -> Self:
-        size = len(rows.weights)
-        slots = max(fine_size_class(size), 128)
-        padded = pad(rows, slots).replace(weights=pad(rows.weights, slots, 0.0))
-        return jax.device_put(cls(model, penalty, padded, np.int64(size), rows.weights.sum()))
+        padded = runner.padded(rows, fine=True)
+        padded = padded.replace(weights=pad(rows.weights, length(padded), 0.0))
+        return cls(model, penalty, padded, np.int64(len(rows.weights)), rows.weights.sum())
 
     def __call__(self, params: Any) -> Array:
         return self._total(params, self.rows)

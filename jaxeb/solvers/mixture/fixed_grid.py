@@ -82,7 +82,7 @@ class GridSearch(Pytree):
             size,
         )
 
-    @runner.kernel("size")
+    @runner.kernel("size", long=True)
     def _rounds(self, units: Units, cost: Array, limits: Limits, size: int) -> "GridSearch":
         return lax.while_loop(
             lambda search: search.progress.can_run(size),

@@ -154,7 +154,7 @@ class AtomSearch(Pytree):
         return points[index], pad(masses, 2 * size, 0.0)[index] * filled, filled
 
 
-_as_one_program = runner.kernel("size")(AtomSearch._rounds)
+_as_one_program = runner.kernel("size", long=True)(AtomSearch._rounds)
 _in_parts = runner.routine("size")(AtomSearch._rounds)
 
 
@@ -179,7 +179,7 @@ class _Solved(NamedTuple):
     steps: Array
 
 
-@runner.kernel()
+@runner.kernel(long=True)
 def _solve(
     problem: _Corrected,
     candidates: Array,
@@ -208,7 +208,7 @@ def _solve(
     return _Solved(atoms, masses[index] * kept, widths, between, units.weights @ log_density, steps)
 
 
-@runner.kernel()
+@runner.kernel(long=True)
 def _polish(
     problem: _Corrected, atoms: Array, masses: Array, widths: Array, max_steps: Array
 ) -> tuple[Array, Array, Array, Array]:

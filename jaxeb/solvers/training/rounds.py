@@ -37,6 +37,7 @@ class Outcome(NamedTuple):
 def minimise(loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng: Any) -> Outcome:
     from jaxeb.core.bars import tqdm
 
+    loss = jax.device_put(loss)  # once, for all the rounds
     optimizer = plan.optimizer or _default_optimizer(held_out is None and not plan.batch_size)
     state, rate, steps = *_start(optimizer, params), 0
     searches = _searches(jax.tree.structure(state))
