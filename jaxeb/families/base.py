@@ -6,13 +6,14 @@ import inspect
 import operator
 import os
 import pkgutil
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array, length
+from jaxeb.core.arrays import Array, Scalar, length
 from jaxeb.core.checks import as_columns, row_labels, shared_labels
 from jaxeb.core.findings import enforce
 from jaxeb.core.pytree import Pytree
@@ -100,7 +101,7 @@ class Data(Pytree):
         """`log_prob`, less any terms without theta that are costly to repeat for every atom."""
         return self.log_prob(theta)
 
-    def log_constant(self) -> Array:
+    def log_constant(self) -> Scalar:
         """The terms that `log_kernel` leaves out."""
         return 0.0
 
@@ -121,7 +122,7 @@ class Data(Pytree):
     @classmethod
     def axis_ends(cls) -> tuple[Array, Array]:
         """The ends of the support, on the axis of `theta_at`."""
-        low, high = (cls.location_at(np.float64(end)) for end in cls.support)
+        low, high = (cls.location_at(cast(Array, np.float64(end))) for end in cls.support)
         return low, high
 
     @classmethod
@@ -150,7 +151,7 @@ class Data(Pytree):
         """One unit as `normal_nodes` normal ones and their log weights, for theta to `farthest`."""
         raise NotImplementedError
 
-    def centred(self) -> tuple[Self, Array]:
+    def centred(self) -> tuple[Self, Scalar]:
         """For a location family, these units moved near zero, and the amount taken off theta."""
         return self, 0.0
 
@@ -188,7 +189,7 @@ class Data(Pytree):
         units = " x ".join(f"{size:,}" for size in shape) or "1"
         return f"{type(self).__name__}(n={units}; {', '.join(self.field_names())})"
 
-    def _set_fields(self, columns: dict[str, Any]) -> None:
+    def _set_fields(self, columns: dict[str, ArrayLike | None]) -> None:
         """Store the arguments, which come in the order of the fields under the user's names."""
         arrays = as_columns(columns).values()
         labels = shared_labels({name: row_labels(values) for name, values in columns.items()})
@@ -199,7 +200,7 @@ class Data(Pytree):
         enforce(values.rules(), unless=values.missing)
 
 
-def require_data(data: Any) -> None:
+def require_data(data: object) -> None:
     if not isinstance(data, Data):
         raise TypeError(
             "data must be observations with a likelihood, such as eb.NormalData(x, se=se); "
@@ -209,7 +210,7 @@ def require_data(data: Any) -> None:
         raise ValueError("this is a batch of data sets: use it inside jax.vmap")
 
 
-def require_normal(data: Any, user: str) -> None:
+def require_normal(data: Data, user: str) -> None:
     require_data(data)
     if data.normal_nodes != 1:
         raise TypeError(
@@ -217,7 +218,7 @@ def require_normal(data: Any, user: str) -> None:
         )
 
 
-def require_estimates(data: Any, user: str) -> None:
+def require_estimates(data: Data, user: str) -> None:
     require_data(data)
     if not data.normal_nodes:
         raise TypeError(
@@ -226,7 +227,7 @@ def require_estimates(data: Any, user: str) -> None:
         )
 
 
-def require_scalar_theta(data: Any, instead: str) -> None:
+def require_scalar_theta(data: Data, instead: str) -> None:
     require_data(data)
     if data.theta_shape != ():
         parts = " and a ".join(map(str, data.theta_shape))

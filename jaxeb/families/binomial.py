@@ -1,8 +1,9 @@
 """Successes in a known number of trials, and the transform that makes them nearly normal."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array
@@ -86,16 +87,16 @@ class BinomialData(Data):
 
 
 @runner.entry
-def arcsine(successes: Any, trials: Any) -> Array:
+def arcsine(successes: ArrayLike, trials: ArrayLike) -> Array:
     """arcsin √((successes + 1/4) / (trials + 1/2)), which estimates arcsin √p; NaN for none."""
-    counts = BinomialData(successes, trials)
+    counts = BinomialData(successes, trials)  # type: ignore[arg-type]  # it converts them
     share = (counts.successes + 0.25) / (counts.trials + 0.5)
     values = xp.arcsin(xp.sqrt(xp.where(counts.valid() & ~counts.missing(), share, np.nan)))
     return values if np.ndim(successes) or np.ndim(trials) else values[0]
 
 
 @runner.entry
-def inverse_arcsine(values: Any, trials: Any = None) -> Array:
+def inverse_arcsine(values: ArrayLike, trials: ArrayLike | None = None) -> Array:
     """The probability sin²(value), for values clipped to [0, π/2].
 
     With `trials`, it undoes `arcsine`'s offsets as well, and gives back successes / trials.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxeb.core import xp
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.families.base import Data
 
 
@@ -27,7 +27,7 @@ class Logged(OnLogAxis):
     def log_kernel(self, theta: Array) -> Array:
         return self.inner.log_kernel(theta)
 
-    def log_constant(self) -> Array:
+    def log_constant(self) -> Scalar:
         return self.inner.log_constant()
 
     def valid(self) -> Array:

@@ -1,9 +1,10 @@
 """Estimates with known standard errors."""
 
 import math
-from typing import Any, Never, Self
+from typing import Never, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array
@@ -27,7 +28,13 @@ class NormalData(Data):
     )
 
     @runner.constructor
-    def __init__(self, estimate: Any, *unnamed: Never, se: Any = None, var: Any = None) -> None:
+    def __init__(
+        self,
+        estimate: ArrayLike,
+        *unnamed: Never,
+        se: ArrayLike | None = None,
+        var: ArrayLike | None = None,
+    ) -> None:
         if unnamed:
             raise TypeError("name the second argument: se= (standard errors) or var= (variances)")
         if (se is None) == (var is None):
@@ -41,7 +48,7 @@ class NormalData(Data):
 
     def rules(self, spread_name: str = "se") -> dict[str, Array]:
         return {
-            "estimate must be finite": abs(self.estimate) < np.inf,
+            "estimate must be finite": xp.abs(self.estimate) < np.inf,
             f"{spread_name} must be positive": self.se > 0,
         }
 

@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array, nan_unless
+from jaxeb.core.arrays import Array, Scalar, nan_unless
 from jaxeb.core.checks import as_columns, as_floats, row_labels, shared_labels
 from jaxeb.core.covariates import as_covariates
 from jaxeb.core.findings import enforce
@@ -50,7 +51,9 @@ class PanelData(Data):
     )  # fmt: skip
 
     @runner.constructor
-    def __init__(self, y: Any, unit: Any, covariates: Any = None, precision: Any = None) -> None:
+    def __init__(
+        self, y: ArrayLike, unit: Any, covariates: Any = None, precision: ArrayLike | None = None
+    ) -> None:
         given = {"y": y, "unit": unit, "covariates": covariates, "precision": precision}
         shared_labels({name: row_labels(values) for name, values in given.items()})
         if (y := as_floats("y", y, copy=False)).ndim != 1:
@@ -63,7 +66,7 @@ class PanelData(Data):
 
         dropped = xp.isnan(table).any(axis=0) | xp.isnan(precision) | (precision == 0)
         rules = {
-            "y must be finite": abs(y) < np.inf,
+            "y must be finite": xp.abs(y) < np.inf,
             "covariates must be finite": (abs(table[1:]) < np.inf).all(axis=0),
             "precision must be finite and not negative": (precision > 0) & (precision < np.inf),
             "unit must not be missing": codes >= 0,
@@ -100,7 +103,7 @@ class PanelData(Data):
         given, dropped = vars(self).get("_rows", (0, None))
         return given, np.zeros(0, int) if dropped is None else dropped
 
-    def adjusted(self, coef: Array, centre: Array = 0.0) -> Self:
+    def adjusted(self, coef: Array, centre: Scalar = 0.0) -> Self:
         """The statistics of y - (covariates - centre) @ coef."""
         change = coef - self.pilot
         pull = (self.covariate_squares * change[..., None, :]).sum(axis=-1)
@@ -130,7 +133,7 @@ class PanelData(Data):
         return self.count == 0
 
     def rules(self) -> dict[str, Array]:
-        return {"the rows must be valid": abs(self.mean + self.squares) < np.inf}
+        return {"the rows must be valid": xp.abs(self.mean + self.squares) < np.inf}
 
     def raw(self) -> Array:
         return self.mean

@@ -1,5 +1,6 @@
 """From a panel's rows to its units' sufficient statistics."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def summarise(table: Array, precision: Array, codes: np.ndarray, units: int) -> 
     def total(values: Array) -> Array:
         return xp.group_sums(values, codes, units)
 
-    def totals(rows: Any) -> Array:
+    def totals(rows: Iterable[Array]) -> Array:
         return xp.array([total(row) for row in rows]).reshape(-1, units).T
 
     # Measuring from one of a unit's own rows makes a constant unit exactly constant.

@@ -14,7 +14,7 @@ class PoissonData(Data):
     """`counts` ~ Poisson(theta × exposure), so theta is a rate per unit of exposure."""
 
     counts: Array
-    exposure: Array = 1.0
+    exposure: Array = 1.0  # type: ignore[assignment]  # the constructor makes it a column
 
     support = (0.0, np.inf)
     smooth = True

@@ -1,10 +1,11 @@
 """Estimates whose standard errors were estimated too."""
 
-from typing import Any, Never, Self
+from typing import Never, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln, logsumexp
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array, nan_unless
@@ -31,7 +32,7 @@ class StudentData(Data):
     )
 
     @runner.constructor
-    def __init__(self, estimate: Any, *unnamed: Never, se: Any, df: Any) -> None:
+    def __init__(self, estimate: ArrayLike, *unnamed: Never, se: ArrayLike, df: ArrayLike) -> None:
         if unnamed:
             raise TypeError("name the other arguments: se= and df=")
         self._set_fields({"estimate": estimate, "se": se, "df": df})

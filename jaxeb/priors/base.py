@@ -1,10 +1,11 @@
 """What every prior can do. The same class, conditioned on one unit, is that unit's posterior."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import xp
 from jaxeb.core.arrays import Array
@@ -13,9 +14,28 @@ from jaxeb.core.findings import require
 from jaxeb.core.pytree import Pytree
 from jaxeb.families.base import Data
 
+# A JAX random key, or an integer seed.
+Key: TypeAlias = Array | int | np.integer
+
 
 class Distribution(Pytree):
     """Subclasses have `mean`, `sd`, `cdf`, `quantile`, `lfsr` and `sample`, and the below."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def mean(self) -> Array: ...
+
+        @property
+        def sd(self) -> Array: ...
+
+        def cdf(self, value: Array) -> Array: ...
+
+        def quantile(self, level: Array) -> Array: ...
+
+        def lfsr(self) -> Array: ...
+
+        def sample(self, key: Array, draws: int) -> Array: ...
 
     def check(self, data: Data) -> None:
         """Raise unless this can be the prior of these units."""
@@ -33,7 +53,7 @@ class Distribution(Pytree):
         """Bayes' rule for one unit. A missing unit keeps the prior; an invalid one gets NaN."""
         raise NotImplementedError
 
-    def is_nan(self) -> Array:
+    def is_nan(self) -> Array | bool:
         raise NotImplementedError
 
     def to_numpyro(self) -> Any:
@@ -68,7 +88,7 @@ def safe_sqrt(variance: Array) -> Array:
     return xp.sqrt(xp.where(variance == 0, 1.0, variance)) * (variance != 0)
 
 
-def as_levels(level: Any) -> Array:
+def as_levels(level: ArrayLike) -> Array:
     level = as_floats("level", level)
     inside = (level >= 0) & (level <= 1)
     require(
@@ -79,7 +99,7 @@ def as_levels(level: Any) -> Array:
     return level
 
 
-def as_key(key: Any) -> Array:
+def as_key(key: Key) -> Array:
     if isinstance(key, int | np.integer):
         return jax.random.key(key)
     if not isinstance(key, jax.Array | np.ndarray):
@@ -89,5 +109,5 @@ def as_key(key: Any) -> Array:
     return key
 
 
-def numpy_generator(key: Any) -> np.random.Generator:
+def numpy_generator(key: Key) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.bits(as_key(key), (2,), jnp.uint32)))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, pad, size_class
+from jaxeb.core.arrays import Array, Scalar, pad, size_class
 from jaxeb.families.base import Data
 from jaxeb.reduce.rows import peaks
 
@@ -67,7 +67,7 @@ class Cells(NamedTuple):
     def flat(self) -> Array:
         return np.diff(self.edges) / np.ptp(self.edges)
 
-    def kernels(self, centres: Array, variances: Array) -> Array:
+    def kernels(self, centres: Array, variances: Scalar) -> Array:
         """Each normal's mass in each cell. What lies past the last cells falls into them."""
         from scipy.special import ndtr
 

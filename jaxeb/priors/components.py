@@ -23,11 +23,11 @@ class Component(Pytree):
         """The unit's posterior under each."""
         raise NotImplementedError
 
-    def log_kernel(self, unit: Any) -> Array:
+    def log_kernel(self, unit: Data) -> Array:
         """`log_marginal`, less any costly terms that all the components share."""
         return self.log_marginal(unit)
 
-    def log_constant(self, unit: Any) -> Scalar:
+    def log_constant(self, unit: Data) -> Scalar:
         """The terms that `log_kernel` leaves out."""
         return 0.0
 
@@ -35,7 +35,7 @@ class Component(Pytree):
 class Points(Component):
     """A point mass at each of `atoms`, which have the family's shape of theta."""
 
-    atoms: Any
+    atoms: Array | dict[str, Array]
 
     def log_marginal(self, unit: Data) -> Array:
         return self.log_kernel(unit) + self.log_constant(unit)
@@ -81,12 +81,12 @@ class Weighted(Distribution):
         raise NotImplementedError
 
 
-def log_kernels_of(unit: Data, atoms: Any) -> Array:
+def log_kernels_of(unit: Data, atoms: Array | dict[str, Array]) -> Array:
     """One unit's log-likelihood at each atom, less its constant. It is 0 for a missing unit."""
     return jnp.where(unit.missing(), 0.0, jax.vmap(unit.filled().log_kernel)(atoms))
 
 
-def reweighted(weights: Array, logs: Array) -> tuple[Array, Array]:
+def reweighted(weights: Scalar, logs: Array) -> tuple[Array, Array]:
     """The weights times the likelihoods, and the log of a scale that was divided out of them."""
     top = jax.lax.stop_gradient(jnp.where(weights > 0, logs, LOWEST_LOG).max(initial=LOWEST_LOG))
     # A component without weight keeps its likelihood, which is the slope in that weight.

@@ -5,13 +5,14 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, nan_unless, pad, size_class, take
 from jaxeb.core.checks import as_columns, as_count, as_floats, as_weights, valid_weights
 from jaxeb.core.findings import enforce
 from jaxeb.families.base import Data
-from jaxeb.priors.base import as_key, as_levels, require_units, safe_sqrt
+from jaxeb.priors.base import Key, as_key, as_levels, require_units, safe_sqrt
 from jaxeb.priors.components import Points, Weighted
 
 
@@ -31,7 +32,7 @@ class Discrete(Weighted):
         weights = as_floats("weights", self.weights)
         first = weights[0] if weights.ndim == 2 else self.weights
         atoms, first = as_columns({"atoms": self.atoms, "weights": first}).values()
-        enforce({"atoms must be finite": abs(atoms) < np.inf})
+        enforce({"atoms must be finite": xp.abs(atoms) < np.inf})
         if weights.ndim == 2:
             rule = "each unit's weights must be finite and at least 0, and not all 0"
             enforce({rule: valid_weights(weights).all(axis=1) & weights.any(axis=1)})
@@ -60,14 +61,14 @@ class Discrete(Weighted):
         return unit * safe_sqrt(variance)
 
     @runner.entry
-    def cdf(self, value: Any) -> Array:
+    def cdf(self, value: ArrayLike) -> Array:
         """P(theta <= value)."""
         value = as_floats("value", value)
         below = self._probability(self.atoms <= value[..., None])
         return xp.where(xp.isnan(value), np.nan, below)
 
     @runner.entry
-    def quantile(self, level: Any) -> Array:
+    def quantile(self, level: ArrayLike) -> Array:
         """The smallest atom at which the cdf reaches `level`."""
         level = as_levels(level)
         if np.ndim(self.atoms) != 1:
@@ -90,7 +91,7 @@ class Discrete(Weighted):
         return xp.minimum(self._probability(self.atoms <= 0), self._probability(self.atoms >= 0))
 
     @runner.entry
-    def sample(self, key: Any, draws: int) -> Array:
+    def sample(self, key: Key, draws: int) -> Array:
         """Independent draws. `key` is a JAX random key or an integer seed."""
         if np.ndim(self.weights) > np.ndim(self.atoms):
             keys = jax.random.split(as_key(key), len(self.weights))

@@ -8,12 +8,14 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array
 from jaxeb.core.pytree import Static
 from jaxeb.families.base import Data, require_normal
-from jaxeb.priors.base import Distribution
+from jaxeb.families.panel import PanelData
+from jaxeb.priors.base import Distribution, Key
 from jaxeb.priors.components import log_kernels_of, reweighted
 from jaxeb.priors.discrete import Discrete
 from jaxeb.priors.joint import WithNextRow, next_row
@@ -28,13 +30,13 @@ class Draws(Distribution):
 
     seen: Static
 
-    def of_new_units(self, data: Any = None) -> Self:
+    def of_new_units(self, data: Data | None = None) -> Self:
         return self.replace(seen=Static(False))
 
     def split(self) -> tuple[Self, Self | None]:
         return self, None
 
-    def is_nan(self) -> Array:
+    def is_nan(self) -> Array | bool:
         return False
 
 
@@ -61,16 +63,16 @@ class NormalDraws(Draws):
     def sd(self) -> Array:
         return self.mixture().sd
 
-    def cdf(self, value: Any) -> Array:
+    def cdf(self, value: ArrayLike) -> Array:
         return self.mixture().cdf(value)
 
-    def quantile(self, level: Any) -> Array:
+    def quantile(self, level: ArrayLike) -> Array:
         return self.mixture().quantile(level)
 
     def lfsr(self) -> Array:
         return self.mixture().lfsr()
 
-    def sample(self, key: Any, draws: int) -> Array:
+    def sample(self, key: Key, draws: int) -> Array:
         return self.mixture().sample(key, draws)
 
     def to_numpyro(self) -> Any:
@@ -131,7 +133,7 @@ class PanelDraws(Draws):
     centre: Array
     view: Static
 
-    def condition(self, unit: Any) -> Any:
+    def condition(self, unit: Any) -> Discrete | Mixture:
         view, (means, variances) = self.view.value, self.grid
         panel = unit.past if isinstance(unit, WithNextRow) else unit
 
@@ -156,7 +158,7 @@ class PanelDraws(Draws):
         weights, means, variances = (each.ravel() for each in pairs)
         return next_row(weights, means, variances, unit.precision)
 
-    def log_marginal(self, unit: Any) -> Array:
+    def log_marginal(self, unit: PanelData) -> Array:
         def of_draw(table: Array, coef: Array) -> Array:
             pairs = Discrete.unchecked(atoms=self.grid.atoms(), weights=table.ravel())
             return pairs.log_marginal(unit.adjusted(coef, self.centre))

@@ -81,12 +81,12 @@ class _View(Distribution):
 
 
 class UnitMean(_View):
-    def condition(self, unit: Data) -> Any:
+    def condition(self, unit: Data) -> Discrete:
         return self.pairs.condition(unit).replace(atoms=self.pairs.atoms["mean"])
 
 
 class UnitVariance(_View):
-    def condition(self, unit: Data) -> Any:
+    def condition(self, unit: Data) -> Discrete:
         return self.pairs.condition(unit).replace(atoms=self.pairs.atoms["variance"])
 
 
@@ -101,7 +101,7 @@ class WithNextRow(Data):
 class NextRow(_View):
     coef: Array
 
-    def condition(self, unit: WithNextRow) -> Any:
+    def condition(self, unit: WithNextRow) -> Mixture:
         atoms, weights = self.pairs.atoms, self.pairs.condition(unit.past).weights
         means = atoms["mean"] + self.coef @ unit.covariates
         return next_row(weights, means, atoms["variance"], unit.precision)

@@ -4,13 +4,14 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_floats
 from jaxeb.families.base import Data, require_normal
 from jaxeb.families.normal import NormalData
-from jaxeb.priors.base import Distribution, require_units
+from jaxeb.priors.base import Distribution, Key, require_units
 from jaxeb.priors.discrete import Discrete, numpyro_atoms
 
 
@@ -18,7 +19,7 @@ class Located(Distribution):
     """theta is `location + scale * standard`. Every posterior gains the
     `location_variance`, which allows for the error in a fitted location."""
 
-    standard: Any
+    standard: Any  # a Discrete, or a prior whose posteriors are mixtures of normals
     location: Array
     scale: Array
     location_variance: Array
@@ -34,11 +35,11 @@ class Located(Distribution):
         return self.scale * self.standard.sd
 
     @runner.entry
-    def cdf(self, value: Any) -> Array:
+    def cdf(self, value: ArrayLike) -> Array:
         return self.standard.cdf((as_floats("value", value) - self.location) / self.scale)
 
     @runner.entry
-    def quantile(self, level: Any) -> Array:
+    def quantile(self, level: ArrayLike) -> Array:
         return self.location + self.scale * self.standard.quantile(level)[..., None]
 
     @runner.entry
@@ -46,7 +47,7 @@ class Located(Distribution):
         return self._each().lfsr()
 
     @runner.entry
-    def sample(self, key: Any, draws: int) -> Array:
+    def sample(self, key: Key, draws: int) -> Array:
         standard = self.standard.sample(key, draws * len(self.location))
         return self.location + self.scale * standard.reshape(draws, -1)
 
@@ -64,7 +65,7 @@ class Located(Distribution):
         )
         return shared, self.replace(standard=None)
 
-    def is_nan(self) -> Array:
+    def is_nan(self) -> Array | bool:
         return self.standard.is_nan()
 
     def standardised(self, data: NormalData) -> NormalData:

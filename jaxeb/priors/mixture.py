@@ -5,16 +5,18 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.checks import as_count, as_floats, as_weights
 from jaxeb.core.pytree import Pytree
 from jaxeb.families.base import Data, require_estimates
-from jaxeb.priors.base import as_key, as_levels, safe_sqrt
+from jaxeb.priors.base import Key, as_key, as_levels, safe_sqrt
 from jaxeb.priors.components import Weighted
 from jaxeb.priors.normal import Normal
 from jaxeb.priors.quantiles import mixture_quantile
+from jaxeb.priors.slabs import Slab
 
 
 class Mixture(Weighted):
@@ -24,7 +26,7 @@ class Mixture(Weighted):
     """
 
     weights: Array
-    components: Any
+    components: Any  # a Normal, a Slab or a Truncated
 
     @runner.constructor
     def __post_init__(self) -> None:
@@ -55,12 +57,12 @@ class Mixture(Weighted):
         return safe_sqrt(self.average(parts.var + (parts.mean - self.mean[..., None]) ** 2))
 
     @runner.entry
-    def cdf(self, value: Any) -> Array:
+    def cdf(self, value: ArrayLike) -> Array:
         """P(theta <= value)."""
         return self.tail(as_floats("value", value), 1.0)
 
     @runner.entry
-    def quantile(self, level: Any) -> Array:
+    def quantile(self, level: ArrayLike) -> Array:
         """The smallest value at which the cdf reaches `level`. Several levels give one row each."""
         level = as_levels(level)
         return mixture_quantile(self, level.reshape(level.shape + (1,) * len(self.shape)))
@@ -71,7 +73,7 @@ class Mixture(Weighted):
         return xp.minimum(self.tail(np.zeros(()), 1.0), self.tail(np.zeros(()), -1.0))
 
     @runner.entry
-    def sample(self, key: Any, draws: int) -> Array:
+    def sample(self, key: Key, draws: int) -> Array:
         """Independent draws. `key` is a JAX random key or an integer seed."""
         shape = (as_count("draws", draws), *self.shape)
         pick, level = jax.random.uniform(as_key(key), (2, *shape), minval=1e-300)
@@ -125,7 +127,7 @@ class Mixture(Weighted):
     def average(self, values: Array) -> Array:
         return (self.weights * values).sum(axis=-1)
 
-    def tail(self, value: Array, side: Array) -> Array:
+    def tail(self, value: Array, side: Scalar) -> Array:
         """P(theta <= value) if `side` is 1, and P(theta >= value) if it is -1."""
         tails = self.components.tail(value[..., None], xp.asarray(side)[..., None])
         return xp.minimum(self.average(tails), 1.0)
@@ -147,10 +149,10 @@ class UnderComponents(Pytree):
     Those marked `null` are made up, and can come only from a point mass.
     """
 
-    data: Any
+    data: Data
     null: Array
 
-    def log_kernel(self, component: Any) -> Array:
+    def log_kernel(self, component: Normal | Slab) -> Array:
         one = jax.tree.map(lambda leaf: leaf[None], component)
         density = Mixture.unchecked(weights=jnp.ones(1), components=one).log_marginal(self.data)
         return jnp.where(self.null, jnp.where(component.point_masses()[0], 0.0, -jnp.inf), density)

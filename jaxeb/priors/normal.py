@@ -6,15 +6,16 @@ from typing import Any, Never
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array, nan_unless
+from jaxeb.core.arrays import Array, Scalar, nan_unless
 from jaxeb.core.checks import as_columns, as_count, as_floats
 from jaxeb.core.findings import enforce
 from jaxeb.core.sums import log, reciprocal
 from jaxeb.families.base import Data, require_normal
 from jaxeb.families.normal import NormalData
-from jaxeb.priors.base import Distribution, as_key, as_levels, require_units, safe_sqrt
+from jaxeb.priors.base import Distribution, Key, as_key, as_levels, require_units, safe_sqrt
 from jaxeb.priors.components import Component
 
 
@@ -28,20 +29,27 @@ class Normal(Distribution, Component):
     var: Array
 
     @runner.constructor
-    def __init__(self, mean: Any, *unnamed: Never, sd: Any = None, var: Any = None) -> None:
+    def __init__(
+        self,
+        mean: ArrayLike,
+        *unnamed: Never,
+        sd: ArrayLike | None = None,
+        var: ArrayLike | None = None,
+    ) -> None:
         if unnamed or (sd is None) == (var is None):
             raise TypeError("give the mean, and then exactly one of sd= and var=, by name")
-        name, spread = ("sd", sd) if var is None else ("var", var)
-        single = np.ndim(mean) == 0, np.ndim(spread) == 0
-        columns = as_columns({"mean": mean, name: spread}).values()
+        name, given = ("sd", sd) if var is None else ("var", var)
+        assert given is not None
+        single = np.ndim(mean) == 0, np.ndim(given) == 0
+        columns = as_columns({"mean": mean, name: given}).values()
         mean, spread = (c[0] if one else c for c, one in zip(columns, single, strict=True))
         enforce(
             {
-                "mean must be finite": abs(mean) < np.inf,
+                "mean must be finite": xp.abs(mean) < np.inf,
                 f"{name} must be finite and at least 0": (spread >= 0) & (spread < np.inf),
             }
         )
-        vars(self).update(mean=mean, var=spread * abs(spread) if var is None else spread)
+        vars(self).update(mean=mean, var=spread * xp.abs(spread) if var is None else spread)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,12 +61,12 @@ class Normal(Distribution, Component):
         return safe_sqrt(self.var)
 
     @runner.entry
-    def cdf(self, value: Any) -> Array:
+    def cdf(self, value: ArrayLike) -> Array:
         """P(theta <= value)."""
         return self.tail(as_floats("value", value), 1.0)
 
     @runner.entry
-    def quantile(self, level: Any) -> Array:
+    def quantile(self, level: ArrayLike) -> Array:
         """The value at which the cdf reaches `level`. Several levels give one row each."""
         level = as_levels(level)
         return self.inverse_cdf(level.reshape(level.shape + (1,) * len(self.shape)))
@@ -69,7 +77,7 @@ class Normal(Distribution, Component):
         return self.tail(0.0, xp.where(self.mean < 0, -1.0, 1.0))
 
     @runner.entry
-    def sample(self, key: Any, draws: int) -> Array:
+    def sample(self, key: Key, draws: int) -> Array:
         """Independent draws. `key` is a JAX random key or an integer seed."""
         shape = (as_count("draws", draws), *self.shape)
         return self.mean + self.sd * jax.random.normal(as_key(key), shape)
@@ -113,7 +121,7 @@ class Normal(Distribution, Component):
         unless_invalid = nan_unless(unit.valid() & ~(self.var < 0))
         return self.replace(mean=mean * unless_invalid, var=self.var * shrunk * unless_invalid)
 
-    def tail(self, value: Array, side: Array) -> Array:
+    def tail(self, value: Scalar, side: Scalar) -> Array:
         """P(theta <= value) if `side` is 1, and P(theta >= value) if it is -1."""
         point, distance = self.var == 0, side * (value - self.mean)
         smooth = xp.erfc(-distance / xp.sqrt(2 * xp.where(point, 1.0, self.var))) / 2

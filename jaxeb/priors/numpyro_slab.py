@@ -1,7 +1,5 @@
 """Components whose ranges differ, which NumPyro's mixtures do not take as they come."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from numpyro.distributions import Distribution, constraints
 
@@ -14,7 +12,7 @@ class Placed(Distribution):
     support = constraints.real
     pytree_data_fields = ("standard", "centre", "scale")
 
-    def __init__(self, standard: Any, centre: Array, scale: Array) -> None:
+    def __init__(self, standard: Distribution, centre: Array, scale: Array) -> None:
         self.standard, self.centre, self.scale = standard, centre, scale
         super().__init__(standard.batch_shape)
 
@@ -33,4 +31,4 @@ class Placed(Distribution):
         standard = (value - self.centre) / self.scale
         inside = self.standard.support(standard) & jnp.isfinite(standard)
         density = self.standard.log_prob(jnp.where(inside, standard, self.standard.mean))
-        return jnp.where(inside, density - jnp.log(abs(self.scale)), -jnp.inf)
+        return jnp.where(inside, density - jnp.log(jnp.abs(self.scale)), -jnp.inf)

@@ -1,4 +1,4 @@
-"""The posteriors of many units, summarised a block at a time and never held whole."""
+"""The posteriors of many units, summarised a block at a time and never stored whole."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, Scalar
@@ -13,7 +14,7 @@ from jaxeb.core.checks import as_count, as_floats
 from jaxeb.core.findings import warn_of
 from jaxeb.core.pytree import Pytree, Static
 from jaxeb.families.base import Data, require_data
-from jaxeb.priors.base import Distribution, as_key, as_levels, joined
+from jaxeb.priors.base import Distribution, Key, as_key, as_levels, joined
 from jaxeb.priors.mixture import Mixture
 
 # Of one unit's posterior, that unit's own argument, and an argument that all units share.
@@ -54,7 +55,7 @@ class Posterior(Pytree):
         return self._summarise(_sd)
 
     @runner.entry
-    def cdf(self, value: Any) -> Array:
+    def cdf(self, value: ArrayLike) -> Array:
         """P(theta <= value). `value` broadcasts against the units: one number, or one per unit."""
         value = as_floats("value", value)
         units = len(self.data)
@@ -67,7 +68,7 @@ class Posterior(Pytree):
         return self._summarise(_cdf, each=per_unit)
 
     @runner.entry
-    def quantile(self, level: Any) -> Array:
+    def quantile(self, level: ArrayLike) -> Array:
         """The smallest value at which the cdf reaches `level`. Several levels give one row each."""
         return self._summarise(_quantile, shared=as_levels(level))
 
@@ -86,7 +87,7 @@ class Posterior(Pytree):
         return self._summarise(_lfdr)
 
     @runner.entry
-    def sample(self, key: Any, draws: int) -> Array:
+    def sample(self, key: Key, draws: int) -> Array:
         """An array of draws by units. `key` is a JAX random key or an integer seed."""
         draws = as_count("draws", draws)
         if draws * len(self.data) > MAX_DRAWN:
@@ -107,7 +108,7 @@ class Posterior(Pytree):
         """For a `Mixture` prior, `log_marginal` under each component, in a row each."""
         return self._summarise("component_marginals")
 
-    def _summarise(self, summary: Summary, each: Any = None, shared: Any = None) -> Array:
+    def _summarise(self, summary: Summary, each: Array | None = None, shared: Any = None) -> Array:
         require_data(self.data)
         common, own = self.prior.split()
         entries = max((np.size(leaf) for leaf in jax.tree.leaves(common)), default=1)
@@ -128,7 +129,10 @@ class Posterior(Pytree):
 
 
 def _of_unit(
-    row: tuple[Data, Any, Any], summary: Static, common: Any, shared: Any
+    row: tuple[Data, Distribution | None, Array | None],
+    summary: Static,
+    common: Distribution | None,
+    shared: Any,
 ) -> tuple[Array, Scalar]:
     """The summary, and whether the unit is impossible under a sound prior."""
     unit, own, argument = row
@@ -141,30 +145,30 @@ def _of_unit(
     )
 
 
-def _mean(posterior: Any, *_: None) -> Array:
+def _mean(posterior: Distribution, *_: None) -> Array:
     return posterior.mean
 
 
-def _sd(posterior: Any, *_: None) -> Array:
+def _sd(posterior: Distribution, *_: None) -> Array:
     return posterior.sd
 
 
-def _lfsr(posterior: Any, *_: None) -> Array:
+def _lfsr(posterior: Distribution, *_: None) -> Array:
     return posterior.lfsr()
 
 
-def _lfdr(posterior: Any, *_: None) -> Array:
+def _lfdr(posterior: Mixture, *_: None) -> Array:
     return posterior.lfdr()
 
 
-def _cdf(posterior: Any, value: Array, _: None) -> Array:
+def _cdf(posterior: Distribution, value: Array, _: None) -> Array:
     return posterior.cdf(value)
 
 
-def _quantile(posterior: Any, _: None, level: Array) -> Array:
+def _quantile(posterior: Distribution, _: None, level: Array) -> Array:
     return posterior.quantile(level)
 
 
-def _sample(posterior: Any, index: Array, shared: tuple[Array, Array]) -> Array:
+def _sample(posterior: Distribution, index: Array, shared: tuple[Array, Array]) -> Array:
     key, slots = shared
     return posterior.sample(jax.random.fold_in(key, index), len(slots))

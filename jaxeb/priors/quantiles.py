@@ -1,6 +1,6 @@
 """The quantiles of a mixture, exact at its point masses and far in its tails."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import lax
@@ -9,12 +9,18 @@ from jaxeb.core import runner
 from jaxeb.core.arrays import Array
 from jaxeb.priors.normal import Normal
 
+if TYPE_CHECKING:
+    from jaxeb.priors.mixture import Mixture
+
 MAX_STEPS = 100
 PRECISION = 1e-7  # of a Newton step, in the log of the tail. It leaves about its square
 
+# The value, its bracket, whether it is done, the number of steps, and the last two step sizes.
+_State = tuple[Array, Array, Array, Array, Array | int, Array, Array]
+
 
 @runner.kernel()
-def mixture_quantile(mixture: Any, level: Array) -> Array:
+def mixture_quantile(mixture: "Mixture", level: Array) -> Array:
     # Each level is measured in its own tail, which keeps its digits.
     side, share = jnp.where(level > 0.5, -1.0, 1.0), jnp.minimum(level, 1 - level)
     found, atom = _search(*lax.stop_gradient((mixture, level, side, share)))
@@ -30,7 +36,7 @@ def mixture_quantile(mixture: Any, level: Array) -> Array:
     return found + 0 * mixture.mean
 
 
-def _search(mixture: Any, level: Array, side: Array, share: Array) -> tuple[Array, Array]:
+def _search(mixture: "Mixture", level: Array, side: Array, share: Array) -> tuple[Array, Array]:
     """Newton's method on the log of the tail, within a bracket. Also the point masses reached."""
     parts, used, sd = mixture.components, mixture.weights > 0, mixture.sd
     # The mixture's quantile lies among those of its components.
@@ -41,7 +47,7 @@ def _search(mixture: Any, level: Array, side: Array, share: Array) -> tuple[Arra
     heaviest = jnp.take_along_axis(places, masses.argmax(-1, keepdims=True), -1)[..., 0]
     guess = jnp.clip(Normal.unchecked(mean=mixture.mean, var=sd**2).inverse_cdf(level), low, high)
 
-    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def advance(state: _State) -> _State:
         value, low, high, done, count, last, before = state
         tail, density = mixture.tail(value, side), mixture.average(parts.pdf(value[..., None]))
         mass = jnp.sum(masses * (places == value[..., None]), axis=-1)
@@ -62,7 +68,7 @@ def _search(mixture: Any, level: Array, side: Array, share: Array) -> tuple[Arra
     start = jnp.where(masses.max(-1) > 0, heaviest, guess)
     start = jnp.where(extreme | (low == high), jnp.where(level == 0, low, high), start)
     unlimited = jnp.full_like(start, jnp.inf)
-    state = start, low, high, extreme | ~(low < high), 0, unlimited, unlimited
+    state: _State = start, low, high, extreme | ~(low < high), 0, unlimited, unlimited
     value = lax.while_loop(lambda s: ~s[3].all() & (s[4] < MAX_STEPS), advance, state)[0]
     atom = (masses > 0) & (abs(places - value[..., None]) <= 2e-15 * sd[..., None])
     return jnp.where(atom.any(-1), jnp.where(atom, places, -jnp.inf).max(-1), value), atom

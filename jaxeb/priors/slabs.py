@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.arrays import Array, clipped, larger, nan_unless
+from jaxeb.core.arrays import Array, Scalar, clipped, larger, nan_unless
 from jaxeb.families.normal import NormalData
 from jaxeb.priors.components import Component
 from jaxeb.priors.truncated import Truncated
@@ -26,7 +26,7 @@ class Slab(Component):
     def ends(self) -> tuple[Array, Array]:
         raise NotImplementedError
 
-    def decay(self) -> Array:
+    def decay(self) -> Array | float:
         """Minus the slope of the log density."""
         raise NotImplementedError
 
@@ -91,13 +91,13 @@ class Uniform(Slab):
     def ends(self) -> tuple[Array, Array]:
         return self.centre - self.scale, self.centre + self.scale
 
-    def decay(self) -> Array:
+    def decay(self) -> Array | float:
         return 0.0
 
     def length(self) -> Array:
         return 2 * self._safe_scale()
 
-    def tail(self, value: Array, side: Array) -> Array:
+    def tail(self, value: Array, side: Scalar) -> Array:
         distance = side * (value - self.centre)
         return jnp.where(
             self.scale == 0, distance >= 0, clipped(0.5 + distance / self.length(), 0, 1)
@@ -129,13 +129,13 @@ class Exponential(Slab):
             self.scale > 0, jnp.inf, self.centre
         )
 
-    def decay(self) -> Array:
+    def decay(self) -> Array | float:
         return (self.scale != 0) / self._safe_scale()
 
     def length(self) -> Array:
-        return abs(self._safe_scale())
+        return jnp.abs(self._safe_scale())
 
-    def tail(self, value: Array, side: Array) -> Array:
+    def tail(self, value: Array, side: Scalar) -> Array:
         log_beyond = -larger((value - self.centre) / self._safe_scale(), 0.0)
         share = jnp.where(side * self.scale > 0, -jnp.expm1(log_beyond), jnp.exp(log_beyond))
         return jnp.where(self.scale == 0, side * (value - self.centre) >= 0, share)

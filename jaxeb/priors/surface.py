@@ -1,11 +1,10 @@
 """A location and a scale as smooth additive functions of covariates."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxeb.core.arrays import Array
 from jaxeb.core.pytree import Pytree
+from jaxeb.priors.base import Distribution
 from jaxeb.priors.located import Located
 
 WAVES, KNOTS = 8, 33
@@ -62,7 +61,7 @@ class Surface(Pytree):
     covariance: Array
     log_variance: Array
 
-    def prior(self, standard: Any, columns: list[Array], rows: int) -> Located:
+    def prior(self, standard: Distribution | None, columns: list[Array], rows: int) -> Located:
         """Its `location_variance` is that of each location about the shape's own."""
         design = self.basis.design(columns, rows)
         scale = self.unit * np.exp(self.log_variance @ design / 2)

@@ -5,7 +5,9 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxeb.core import xp
 from jaxeb.core.arrays import Array, nan_unless
 from jaxeb.core.checks import as_floats, row_labels, shared_labels
 from jaxeb.core.covariates import as_covariates, column_label
@@ -26,7 +28,7 @@ class Terms(Pytree):
 
     @classmethod
     def checked(
-        cls, data: Data, variance_terms: Any, base_variance: Any, mean_terms: Any
+        cls, data: Data, variance_terms: Any, base_variance: ArrayLike, mean_terms: Any
     ) -> "Terms":
         given = {
             "variance_terms": variance_terms,
@@ -60,7 +62,7 @@ class Terms(Pytree):
             rules[f"{name} must be finite and not negative"] = is_variance(column)
         for index, column in enumerate(self.mean):
             name = label("mean_terms", self.mean, of_mean, index)
-            rules[f"{name} must be finite"] = abs(column) < np.inf
+            rules[f"{name} must be finite"] = xp.abs(column) < np.inf
         return rules
 
     def valid(self) -> Array:

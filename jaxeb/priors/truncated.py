@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import erfc, ndtri
 
-from jaxeb.core.arrays import Array, clipped, larger, smaller
+from jaxeb.core import xp
+from jaxeb.core.arrays import Array, Scalar, clipped, larger, smaller
 from jaxeb.core.pytree import Pytree
 from jaxeb.core.steps import bisect
 
@@ -31,7 +32,8 @@ class Truncated(Pytree):
 
     @classmethod
     def of(cls, centre: Array, scale: Array, low: Array, high: Array) -> "Truncated":
-        return cls(centre, scale, low, high, cls(centre, scale, low, high, None)._area())
+        partial = cls.unchecked(centre=centre, scale=scale, low=low, high=high, area=None)
+        return cls(centre, scale, low, high, partial._area())
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,21 +63,21 @@ class Truncated(Pytree):
         slope, left, right = self._about_mode()
         width, straddles = left + right, (self.centre >= self.low) & (self.centre <= self.high)
         first, second = (
-            jnp.where(straddles, left, abs(slope)),
-            jnp.where(straddles, right, abs(slope) + width),
+            jnp.where(straddles, left, xp.abs(slope)),
+            jnp.where(straddles, right, xp.abs(slope) + width),
         )
         fall = jnp.exp(-jnp.where(straddles, right**2, width * (first + second)) / 2)
         near = _mills(first)
         start = jnp.where(straddles, math.sqrt(2 * math.pi) - near * jnp.exp(-(left**2) / 2), near)
         # Over a narrow range those terms cancel, and the density is nearly a parabola.
-        narrow = width * (abs(slope) + 1) < NARROW
+        narrow = width * (xp.abs(slope) + 1) < NARROW
         short = jnp.where(narrow, width, 0.0)
         middle = jnp.where(narrow, right, 0.0) - short / 2
         series = short * jnp.exp(-middle * (slope + middle / 2))
         series *= 1 + short**2 * ((slope + middle) ** 2 - 1) / 24
         return jnp.where(narrow, series, start - fall * _mills(second))
 
-    def tail(self, value: Array, side: Array) -> Array:
+    def tail(self, value: Array, side: Scalar) -> Array:
         """P(theta <= value) if `side` is 1, and P(theta >= value) if it is -1."""
         cut, point = clipped(value, self.low, self.high), self.low == self.high
         low, high = jnp.where(side > 0, self.low, cut), jnp.where(side > 0, cut, self.high)
@@ -110,7 +112,7 @@ class Truncated(Pytree):
     def _moments(self) -> tuple[Array, Array]:
         """By Gauss-Legendre quadrature over the part that matters: closed forms would cancel."""
         slope, left, right = (each[..., None] for each in self._about_mode())
-        reach = 2 * NEGLIGIBLE_LOG / (abs(slope) + jnp.sqrt(slope**2 + 2 * NEGLIGIBLE_LOG))
+        reach = 2 * NEGLIGIBLE_LOG / (xp.abs(slope) + jnp.sqrt(slope**2 + 2 * NEGLIGIBLE_LOG))
         left, right = smaller(left, reach), smaller(right, reach)
         steps = (right - left) / 2 + (right + left) / 2 * _NODES
         weights = _WEIGHTS * jnp.exp(-steps * (slope + steps / 2))

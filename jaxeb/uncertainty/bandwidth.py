@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array, select
+from jaxeb.core.arrays import Array, Scalar, select
 
 SMALLEST_DROP, ATOM_GAIN = 2.0, 0.7  # nats
 STRIDE = np.log(6.0)
@@ -28,11 +28,11 @@ class Smoothed(NamedTuple):
     A share `flat` of the prior is spread evenly instead.
     """
 
-    variance: Array
+    variance: Scalar
     centres: Array
     masses: Array
-    log_likelihood: Array
-    flat: Array = 0.0
+    log_likelihood: Array | float
+    flat: Scalar = 0.0
 
     def shares(self, units: Peaks) -> Array:
         """Units by components: the posterior probabilities."""
@@ -44,7 +44,7 @@ class Smoothed(NamedTuple):
         return joint / joint.sum(axis=1, keepdims=True)
 
 
-def widest(fit: Callable[[Array], Smoothed], units: Peaks, drop: Array = None) -> Smoothed:
+def widest(fit: Callable[[Array], Smoothed], units: Peaks, drop: Scalar | None = None) -> Smoothed:
     """The `fit` whose log-likelihood is `drop` below the unsmoothed one's, by regula falsi.
 
     The root of the drop is close to linear in the log of the variance, once it is not 0.
@@ -55,7 +55,7 @@ def widest(fit: Callable[[Array], Smoothed], units: Peaks, drop: Array = None) -
     sharp = units.counts * precisions @ shares + 1e-300
     top = ((xp.minimum(units.counts, 1.0) * precisions)[:, None] * shares).max(axis=0)
 
-    def allowed(variance: Array) -> Array:
+    def allowed(variance: Scalar) -> Scalar:
         """The NPMLE gains about a nat on the true prior for each atom, and more for one that a
         precise unit has pinned: the log of how much more sharply the atom is then placed."""
         if drop is not None:

@@ -5,7 +5,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.families.base import Data
 from jaxeb.priors.base import Distribution
 
@@ -16,7 +16,7 @@ class Envelope(Distribution):
 
     first: Any
     second: Any
-    slack: Array
+    slack: Scalar | None
 
     @property
     def mean(self) -> Array:
@@ -46,7 +46,7 @@ class Envelope(Distribution):
         tails = (self._toward(-side).tail(jnp.zeros(()), side) for side in (1.0, -1.0))
         return jnp.maximum(jnp.minimum(*tails), self.second.lfsr())
 
-    def _toward(self, side: Array) -> Any:
+    def _toward(self, side: Scalar) -> Any:
         if self.slack is None:
             return self.first
         parts = self.first.components
@@ -56,11 +56,11 @@ class Envelope(Distribution):
 
     def sample(self, key: Array, draws: int) -> Array:
         pick, *keys = jax.random.split(key, 3)
-        each = [
+        first, second = [
             part.sample(key, draws)
             for part, key in zip((self.first, self.second), keys, strict=True)
         ]
-        return jnp.where(jax.random.bernoulli(pick, shape=(draws,)), *each)
+        return jnp.where(jax.random.bernoulli(pick, shape=(draws,)), first, second)
 
     def of_new_units(self, data: Data) -> Self:
         return self.replace(second=self.second.of_new_units(data))

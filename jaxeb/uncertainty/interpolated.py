@@ -6,7 +6,8 @@ computed one by one.
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from jaxeb.core import runner
 from jaxeb.core.arrays import Array, take
 from jaxeb.core.devices import is_traced
 from jaxeb.core.runner.programs import is_hosted
-from jaxeb.families.base import is_normal
+from jaxeb.families.base import Data, is_normal
 from jaxeb.families.normal import NormalData
 from jaxeb.priors.posterior import Posterior, Summary
 from jaxeb.uncertainty.left_out import SmoothNormals
@@ -32,7 +33,7 @@ _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, DEGREE))
 
 
 class Interpolated(Posterior):
-    def _summarise(self, summary: Summary, each: Any = None, shared: Any = None) -> Array:
+    def _summarise(self, summary: Summary, each: Array | None = None, shared: Any = None) -> Array:
         if type(prior := self.prior) is SmoothNormals and is_traced(prior.weights):
             # A traced fit has slots for many more components than it uses.
             capacity = runner.Capacity.of(jnp.count_nonzero(prior.weights), len(prior.weights))
@@ -43,20 +44,20 @@ class Interpolated(Posterior):
 
         def exact(units: NormalData) -> np.ndarray:
             posterior = Posterior.unchecked(prior=self.prior, data=units)
-            return np.moveaxis(posterior._summarise(summary, None, shared), -1, 0)
+            return np.moveaxis(np.asarray(posterior._summarise(summary, None, shared)), -1, 0)
 
-        data: Any = self.data
+        data = cast(NormalData, self.data)
         values = np.empty((len(data), *exact(take(data, slice(MANY // 8))).shape[1:]))
         for start in range(0, len(data), CHUNK):
             _fill(values[start : start + CHUNK], exact, take(data, slice(start, start + CHUNK)))
         return np.moveaxis(values, 0, -1)
 
 
-def _within(summary: Summary, size: int, prior: SmoothNormals, data: Any, *others: Any) -> Array:
+def _within(summary: Summary, size: int, prior: SmoothNormals, data: Data, *others: Any) -> Array:
     return Posterior.unchecked(prior=prior.trimmed(size), data=data)._summarise(summary, *others)
 
 
-def _fill(values: np.ndarray, exact: Any, data: NormalData) -> None:
+def _fill(values: np.ndarray, exact: Callable[[NormalData], np.ndarray], data: NormalData) -> None:
     left = np.ones(len(data), bool)
     for size in SIZES:
         rows = np.flatnonzero(left & ~data.missing())
@@ -66,7 +67,9 @@ def _fill(values: np.ndarray, exact: Any, data: NormalData) -> None:
         values[left] = exact(take(data, left))
 
 
-def _interpolate(exact: Any, units: NormalData, size: float) -> tuple[np.ndarray, np.ndarray]:
+def _interpolate(
+    exact: Callable[[NormalData], np.ndarray], units: NormalData, size: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The units that polynomials serve, and their values."""
     import pandas as pd
 

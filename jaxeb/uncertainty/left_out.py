@@ -1,4 +1,4 @@
-"""Smoothed priors as a unit should meet them: without its own vote, and with room for surprise.
+"""Smoothed priors as a unit should meet them: without its own weight, and with a wide component.
 
 A lone unit is its own atom of the NPMLE, which would make it sure of itself. So its `share` of the
 weights is taken off. The last component is wide, and serves whatever the others leave out.
@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array, nan_unless, pad, size_class, take
+from jaxeb.core.arrays import Array, Scalar, nan_unless, pad, size_class, take
 from jaxeb.core.pytree import Static
 from jaxeb.families.base import Data
 from jaxeb.families.log_axis import Logged
@@ -20,14 +21,15 @@ from jaxeb.priors.cells import Cells, off_the_ends
 from jaxeb.priors.components import log_kernels_of, reweighted
 from jaxeb.priors.discrete import Discrete
 from jaxeb.priors.mixture import Mixture
+from jaxeb.priors.normal import Normal
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
 
 class LeftOut(Distribution):
     weights: Array
-    share: Array
-    components: Any
+    share: Scalar
+    components: Normal
 
     def of_new_units(self, data: Data) -> "LeftOut":
         return self.replace(share=0 * self.share)
@@ -90,7 +92,7 @@ class SmoothPeaks(SmoothNormals):
         )
         return SmoothCells(self.weights, self.share, self.components, self.logged, *grid)
 
-    def condition(self, unit: Data) -> Any:
+    def condition(self, unit: Data) -> "OnAxis":
         unit = Logged.unchecked(inner=unit) if self.logged.value else unit
         location, width = unit.filled().peak()
         estimate = jnp.where(unit.missing(), jnp.nan, location)
@@ -119,7 +121,7 @@ class SmoothCells(LeftOut):
             cells and Cells.between(np.append(self.axis_edges, cells.edges), type(data))
         )
 
-    def condition(self, unit: Data) -> Any:
+    def condition(self, unit: Data) -> "Histogram":
         logs = off_the_ends(log_kernels_of(unit, self.atoms), self.atoms, unit)
         likelihoods = reweighted(1.0, logs)[0]
         joint = self._others(jnp.log(self.table @ likelihoods)) @ self.table * likelihoods
@@ -132,14 +134,14 @@ class Histogram(Discrete):
 
     edges: Array
 
-    def cdf(self, value: Any) -> Array:
+    def cdf(self, value: ArrayLike) -> Array:
         lengths, passed = jnp.diff(self.edges), jnp.asarray(value)[..., None] - self.edges[:-1]
         shares = jnp.clip(passed / jnp.where(lengths > 0, lengths, 1.0), 0.0, 1.0)
         return self._probability(jnp.where(lengths > 0, shares, passed >= 0))
 
-    def quantile(self, level: Any) -> Array:
+    def quantile(self, level: ArrayLike) -> Array:
         below = jnp.append(0.0, jnp.cumsum(self.weights))
-        return jnp.interp(level * below[-1], below, self.edges) + 0 * below[-1]
+        return jnp.interp(jnp.asarray(level) * below[-1], below, self.edges) + 0 * below[-1]
 
     def lfsr(self) -> Array:
         at_zero = self._probability((self.edges[:-1] == 0) & (self.edges[1:] == 0))

@@ -1,6 +1,6 @@
 """Calibrated uncertainty for a panel's means and variances, as two problems of one parameter."""
 
-from typing import Any
+from typing import Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,12 +12,28 @@ from jaxeb.families.log_axis import OnLogAxis
 from jaxeb.families.normal import NormalData
 from jaxeb.families.panel import PanelData
 from jaxeb.priors.discrete import Discrete
+from jaxeb.priors.joint import Joint
 from jaxeb.priors.located import Located
 from jaxeb.priors.posterior import Posterior
+from jaxeb.uncertainty.left_out import LeftOut
 from jaxeb.uncertainty.smooth_prior import calibrated_prior
 
 # A sample variance's likelihood has a long right tail, which its width understates.
 WIDEST_LOG = 0.7
+
+
+class _PanelFit(Protocol):
+    @property
+    def data(self) -> PanelData: ...
+
+    @property
+    def prior(self) -> Joint: ...
+
+    @property
+    def coef(self) -> Array: ...
+
+    @property
+    def coef_covariance(self) -> Array: ...
 
 
 class SampleVariance(OnLogAxis):
@@ -40,20 +56,20 @@ class SampleVariance(OnLogAxis):
 class PanelCalibration(Pytree):
     """A mean's noise is taken as normal, with the variance that the unit's own rows suggest."""
 
-    of_variances: Any
-    of_means: Any
+    of_variances: Discrete | LeftOut
+    of_means: LeftOut
     centre: Array
 
     @classmethod
-    def of(cls, fit: Any) -> "PanelCalibration":
+    def of(cls, fit: _PanelFit) -> "PanelCalibration":
         centre, data = fit.data.covariate_centre(), _variances(fit, fit.data)
         # If no unit repeats, the variances are those of the user's grid.
         of_variances = fit.prior["variance"] if data.missing().all() else calibrated_prior(data)
         variances = Posterior.unchecked(prior=of_variances, data=data)
         return cls(of_variances, calibrated_prior(_means(fit, fit.data, centre, variances)), centre)
 
-    def posteriors(self, fit: Any, panel: PanelData, seen: bool) -> dict[str, Posterior]:
-        def prior_for(prior: Any, data: Data) -> Any:
+    def posteriors(self, fit: _PanelFit, panel: PanelData, seen: bool) -> dict[str, Posterior]:
+        def prior_for(prior: Discrete | LeftOut, data: Data) -> Discrete | LeftOut:
             return prior if seen or isinstance(prior, Discrete) else prior.of_new_units(data)
 
         data = _variances(fit, panel)
@@ -72,7 +88,7 @@ class PanelCalibration(Pytree):
         return {"mean": Posterior.unchecked(prior=prior, data=means), "variance": variances}
 
 
-def _variances(fit: Any, panel: PanelData) -> SampleVariance:
+def _variances(fit: _PanelFit, panel: PanelData) -> SampleVariance:
     df = np.where(panel.count > 1, panel.count - 1, np.nan)
     # A unit that does not vary counts as having the grid's smallest variance.
     found = panel.adjusted(fit.coef).squares / df
@@ -80,7 +96,7 @@ def _variances(fit: Any, panel: PanelData) -> SampleVariance:
     return SampleVariance.unchecked(variance=np.where(found < 1e-6 * floor, floor, found), df=df)
 
 
-def _means(fit: Any, panel: PanelData, centre: Array, variances: Posterior) -> NormalData:
+def _means(fit: _PanelFit, panel: PanelData, centre: Array, variances: Posterior) -> NormalData:
     x, counted = panel.covariate_mean - centre, ~panel.missing()
     noise = np.asarray(variances.mean) / np.where(counted, panel.precision, np.nan)
     noise += (x @ np.asarray(fit.coef_covariance) * x).sum(axis=1)

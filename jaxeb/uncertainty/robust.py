@@ -4,7 +4,7 @@ This is the construction of Armstrong, Kolesár and Plagborg-Møller (2022). The
 plus a bias, of which only the variance and the kurtosis across units are known.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,23 +24,24 @@ class Robust(Distribution):
     """Shrinkage by `prior`, whose variance falls short of the effects' by `excess`: one value
     for each band of sampling variances between `cuts`.
 
-    `mean_variance` and `spread_variance` are the sampling variances of its mean and of its variance.
+    `mean_variance` and `spread_variance` are the sampling variances of its two parameters.
     """
 
     prior: Normal
-    mean_variance: Array
+    mean_variance: Scalar
     cuts: Array
     excess: Array
-    spread_variance: Array
+    spread_variance: Array | float
     table: Array
 
     @staticmethod
     def of(data: NormalData, prior: Normal, counts: Scalar) -> "Robust":
         """The moments come from the units' residuals, of which each counts `counts` times."""
-        *moments, kurtosis = _moments(runner.placed((data, prior, counts), np.nan))[1]
-        table = known_scores(kurtosis)
-        table = worst_scores(kurtosis) if table is None else table
-        return Robust(prior, 0.0, *moments, table)  # type: ignore[call-arg]
+        rows = runner.placed((data, prior, counts), np.nan)
+        cuts, excess, spread_variance, kurtosis = _moments(rows)[1]
+        known = known_scores(kurtosis)
+        table = worst_scores(kurtosis) if known is None else known
+        return Robust(prior, 0.0, cuts, excess, spread_variance, table)
 
     def split(self) -> tuple[Self, Self]:
         shared, own = self.prior.split()
@@ -60,7 +61,7 @@ class Robust(Distribution):
     def is_nan(self) -> Array:
         return self.prior.is_nan()
 
-    def condition(self, unit: NormalData) -> Any:
+    def condition(self, unit: NormalData) -> Symmetric:
         missing, noise = unit.missing(), unit.filled().se ** 2
         variance = noise + self.prior.var
         shrunk = jnp.where(missing, 1.0, noise / variance)
@@ -126,7 +127,7 @@ def fourth_moment_ratio(
     return larger(fourth, squares + 32 * sampling_variance / noisy) / squares
 
 
-def _band(cuts: Array, noise: Array) -> Array:
+def _band(cuts: Array, noise: Array) -> Array | int:
     """Units that equal a cut have a band of their own."""
     return sum((noise > cut).astype(np.int8) + (noise >= cut) for cut in cuts)
 
@@ -145,8 +146,8 @@ def _shortfall(
     return excess, larger(sampling_variance, 1e-300)
 
 
-def _known(data: NormalData, prior: Normal, counts: Array) -> tuple[Array, ...]:
-    """Residuals, noise, spread and counts, with harmless values for the units that do not count."""
+def _known(data: NormalData, prior: Normal, counts: Scalar) -> tuple[Array, ...]:
+    """Residuals, noise, spread and counts, with placeholders for the units that do not count."""
     counts = xp.where(data.missing(), 0.0, counts)
     values = data.estimate - prior.mean, data.se**2, prior.var
     known = (

@@ -1,4 +1,4 @@
-"""A second opinion on signs, from a smooth prior with as much weight on 0 as is plausible.
+"""Conservative false sign rates, from a smooth prior with as much weight on 0 as is plausible.
 
 Smoothing makes intervals cautious, but signs bold: it gives half of any true zeros to each side.
 """
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core import xp
-from jaxeb.core.arrays import Array, take
+from jaxeb.core.arrays import Array, Scalar, take
 from jaxeb.core.devices import is_traced
 from jaxeb.core.pytree import Pytree
-from jaxeb.families.base import is_normal
+from jaxeb.families.base import Data, is_normal
 from jaxeb.priors.mixture import Mixture
 from jaxeb.priors.normal import Normal
 from jaxeb.priors.posterior import Posterior
@@ -28,20 +28,23 @@ NULL_UNITS = 9.0
 class NullLeaning(Pytree):
     """A `prior` with a point mass at 0, and the `odds` of the units' own priors against it."""
 
-    prior: Any
-    odds: Array
+    prior: Mixture
+    odds: Array | None
 
-    def lfsr(self, data: Any, calibrated: Array, own: Array) -> Array:
+    def lfsr(self, data: Data, calibrated: Array, own: Array | None) -> Array:
         """At least `calibrated`. `own` is each unit's log marginal under its own prior."""
         posterior = Interpolated.unchecked(prior=self.prior, data=data)
         odds, rates = self.odds, posterior.lfsr()
         if odds is not None:
+            assert own is not None
             ratios = odds * xp.exp(xp.minimum(own - posterior.log_marginal(), 500.0))
             rates = (rates + ratios * calibrated) / (1 + ratios)
         return xp.maximum(calibrated, rates)
 
 
-def null_leaning(data: Any, weights: Array, smooth: Normal, own: Array = None) -> NullLeaning:
+def null_leaning(
+    data: Data, weights: Scalar, smooth: Normal, own: Array | None = None
+) -> NullLeaning:
     """`smooth` has the components. `own` is each unit's log marginal under its own prior."""
     counts = weights * ~data.missing()
     counts = counts * xp.maximum(1.0, xp.count_nonzero(counts) / counts.sum())
@@ -61,7 +64,7 @@ def null_leaning(data: Any, weights: Array, smooth: Normal, own: Array = None) -
     return NullLeaning(prior.replace(weights=masses / masses.sum()), odds)
 
 
-def _fewer(data: Any, counts: Array, own: Array) -> tuple[Any, Array, Array]:
+def _fewer(data: Any, counts: Array, own: Array | None) -> tuple[Data, Array, Array | None]:
     """Stand-ins if they can serve, or else the units furthest from 0 and an even sample."""
     if own is None and is_normal(data):
         return *few_rows(*counted_rows(data, counts), fine=True), None

@@ -1,5 +1,7 @@
 """A smooth prior under which intervals cover, learnt from the data alone."""
 
+from typing import cast
+
 import jax
 import numpy as np
 
@@ -25,12 +27,12 @@ HIDDEN = 2.0  # standard errors of a variance, which an atom with few units may 
 MAX_CLUSTERS, MOST_SCATTERED = 192, 0.25
 
 
-def calibrated_prior(data: Data, weights: Array = 1.0) -> LeftOut:
+def calibrated_prior(data: Data, weights: Scalar = 1.0) -> LeftOut:
     data, weights = runner.without_derivatives(
         (data, weights), "calibrated intervals have no derivative"
     )
     if is_normal(data) and is_traced(data, weights):
-        return _traced(data, weights)
+        return _traced(cast(NormalData, data), weights)
     require_concrete(f"calibrating {type(data).__name__}", data, weights)
     try:
         return _concrete(data, weights)
@@ -85,7 +87,7 @@ def _concrete(data: Data, weights: Scalar) -> LeftOut:
 
 
 @runner.kernel()
-def _traced(data: NormalData, weights: Array) -> LeftOut:
+def _traced(data: NormalData, weights: Scalar) -> LeftOut:
     counts = xp.where(data.missing(), 0.0, weights)
     counts *= xp.maximum(1.0, xp.count_nonzero(counts) / counts.sum())
     data = jax.tree.map(lambda leaf: xp.where(counts > 0, leaf, leaf[counts.argmax()]), data)
@@ -108,7 +110,7 @@ def _clustered(places: Array, widths: Array, counts: Array) -> Array:
 
 
 def _components(
-    found: Smoothed, units: Peaks, share: Array, scattered: Array, kept_share: Array
+    found: Smoothed, units: Peaks, share: Scalar, scattered: Array, kept_share: Scalar
 ) -> tuple[Array, Normal]:
     """The smooth mixture, with small atoms widened further and one wide component added."""
     masses = found.masses * kept_share

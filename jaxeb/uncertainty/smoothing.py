@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.core.arrays import Array, size_class, take
+from jaxeb.core.arrays import Array, Scalar, size_class, take
 from jaxeb.families.base import Data
 from jaxeb.families.normal import NormalData
 from jaxeb.priors.cells import Cells, log_likelihoods
@@ -28,13 +28,13 @@ def fewer_rows(rows: Data, counts: Array) -> tuple[Any, Array]:
     return take(rows, order[even_sample(counts[order], SAMPLE)]), np.ones(SAMPLE)
 
 
-def widened(data: NormalData, variance: Array) -> NormalData:
+def widened(data: NormalData, variance: Scalar) -> NormalData:
     """A normal component's variance joins the noise, so the NPMLE's own solver does the rest."""
     return data.replace(se=(data.se**2 + variance) ** 0.5)
 
 
-def smooth_normal(data: NormalData, counts: Array, drop: Array = None) -> Smoothed:
-    def fit(variance: Array) -> Smoothed:
+def smooth_normal(data: NormalData, counts: Array, drop: Scalar | None = None) -> Smoothed:
+    def fit(variance: Scalar) -> Smoothed:
         return Smoothed(variance, *fit_atoms(widened(data, variance), counts)[:3])
 
     return widest(fit, Peaks(data.estimate, data.se, counts), drop)
@@ -53,7 +53,7 @@ class OnCells:
         self.likelihoods, self.constant = np.exp(logs - best[:, None]), counts @ best
         self.rows, self.counts, self.cells, self.with_flat = rows, counts, cells, with_flat
 
-    def solve(self, variance: Array) -> Solution:
+    def solve(self, variance: Scalar) -> Solution:
         """Its last weight is the flat component's."""
         size, units = len(self.cells.atoms), len(self.counts)
         # Empty columns bring the matrix to a size that has been compiled.
@@ -70,8 +70,8 @@ class OnCells:
             masses=fit.masses[: size + 1], log_likelihood=fit.log_likelihood + self.constant
         )
 
-    def smooth(self, drop: Array = None) -> Smoothed:
-        def fit(variance: Array) -> Smoothed:
+    def smooth(self, drop: Scalar | None = None) -> Smoothed:
+        def fit(variance: Scalar) -> Smoothed:
             found = self.solve(variance)
             weights = found.masses[:-1] if found.masses[:-1].any() else self.cells.flat()
             # Neighbouring cells that share mass stand for one atom.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import erfc, ndtr, ndtri
 
-from jaxeb.core import runner
+from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, Scalar, clipped, larger
 from jaxeb.priors.base import Distribution, safe_sqrt
 
@@ -35,7 +35,7 @@ class Symmetric(Distribution):
         return self.mean + jnp.sign(score) * self.sd * distance
 
     def lfsr(self) -> Array:
-        return ndtr(-jnp.interp(abs(self.mean) / self.sd, DISTANCES, self.scores))
+        return ndtr(-jnp.interp(xp.abs(self.mean) / self.sd, DISTANCES, self.scores))
 
     def sample(self, key: Array, draws: int) -> Array:
         return self.quantile(jax.random.uniform(key, (draws,), minval=1e-12, maxval=1 - 1e-12))
@@ -56,7 +56,7 @@ def _cached_scores(kurtosis: float) -> np.ndarray:
 
 
 @runner.kernel()
-def worst_scores(kurtosis: Array) -> Array:
+def worst_scores(kurtosis: Scalar) -> Array:
     """For each angle and distance, the normal score of half the greatest chance of a larger error.
 
     The worst bias takes two sizes. Given the larger, the kurtosis says how near 0 the other can be.
@@ -64,12 +64,14 @@ def worst_scores(kurtosis: Array) -> Array:
     distance, variance = DISTANCES[:, None], np.sin(ANGLES)[:, None, None] ** 2 + 1e-30
     noise = np.cos(ANGLES)[:, None, None] + 1e-6
     corner = jnp.broadcast_to(kurtosis * variance, (len(ANGLES), len(DISTANCES), 1))
-    large = jnp.concatenate([np.maximum(distance + noise * TRIALS, 0) ** 2, corner, 0 * corner], -1)
-    large = larger(large, variance * (1 + 1e-12))
+    trials = jnp.concatenate(
+        [np.maximum(distance + noise * TRIALS, 0) ** 2, corner, 0 * corner], -1
+    )
+    large = larger(trials, variance * (1 + 1e-12))
     small = larger(variance - (kurtosis - 1) * variance**2 / (large - variance), 0.0)
     chance = (variance - small) / (large - small)
 
-    def beyond(square: Array) -> Array:
+    def beyond(square: Array) -> Array | float:
         bias = safe_sqrt(square)
         return sum(erfc((distance + sign * bias) / (noise * 2**0.5)) for sign in (1, -1)) / 2
 
