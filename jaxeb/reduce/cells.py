@@ -25,12 +25,12 @@ GROWTH, COARSEST = 1.4, 4.0  # of the cells, when their stand-ins would pass the
 
 class Reduction(NamedTuple):
     """`units` are the real ones, in order of location. `coarsened` is whether the cells had to
-    grow, and `complete` whether the stand-ins then found room."""
+    grow, and `complete` whether the stand-ins then fitted in their slots."""
 
     stand_ins: Units
     units: Units
-    coarsened: Array
-    complete: Array
+    coarsened: Scalar
+    complete: Scalar
 
 
 class _Cells(NamedTuple):
@@ -81,6 +81,7 @@ def _arrange(
         cells = state[2]
         return (cells.points < 0) | (cells.points > budget) & (cells.coarseness * GROWTH < COARSEST)
 
+    assert units.width is not None
     narrowest = runner.lowest(units.width.min()) if narrowest is None else narrowest
     blank = xp.zeros_like(units.weights, int), xp.zeros_like(units.weights, np.int32)
     order, labels, cells = runner.loop(
@@ -92,10 +93,11 @@ def _arrange(
 
 def _sort_into_cells(units: Units, narrowest: Array, coarseness: Array) -> tuple[Array, Array]:
     """The order of the units, and their labels in that order. Those without weight come last."""
+    assert units.location is not None and units.width is not None and units.span is not None
     low, height = units.span[0], CELL_HEIGHT * coarseness
     level = xp.floor(abs(xp.log(units.width / narrowest)) / height)
     side = CELL_LENGTH * coarseness * narrowest * xp.exp(level * height)
-    corner = low + xp.floor(abs(units.location - low) / side) * side
+    corner = low + xp.floor(xp.abs(units.location - low) / side) * side
 
     # Sorting one integer that packs (corner, level, row) is many times faster than an argsort.
     rows, largest = len(units.weights), np.iinfo(np.int64).max
@@ -117,6 +119,7 @@ def _sort_into_cells(units: Units, narrowest: Array, coarseness: Array) -> tuple
 @runner.routine("size")
 def _stand_ins(units: Units, labels: Array, size: int) -> Units:
     """At most `size` from each device, for units that `_arrange` has put in order."""
+    assert units.location is not None and units.width is not None and units.span is not None
     last = len(labels) - 1
     bounds = xp.searchsorted(labels, np.arange(size + 1, dtype=np.int32))
     first, members, cell = (

@@ -1,7 +1,5 @@
 """Fewer rows of a family's data, each with the number of units that it stands for."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -9,20 +7,21 @@ from jaxeb.core import runner, xp
 from jaxeb.core.arrays import LARGEST_STEP, Array, Scalar, nan_unless, take
 from jaxeb.core.findings import enforce
 from jaxeb.reduce.cells import reduce
+from jaxeb.reduce.protocols import AnyFamily, Family
 from jaxeb.reduce.units import Units
 
 FEW, TRACED_FEW = 1024, 4096
 FINE = 0.7  # the coarseness of stand-ins whose fit should need little correction
 
 
-def peaks(rows: Any) -> tuple[Array, Array]:
+def peaks(rows: Family) -> tuple[Array, Array]:
     """The location and the width of each unit's likelihood."""
     location, width = runner.map_units(_peak, rows)
     enforce({"the log-likelihood must have a finite maximum": xp.isfinite(location).all()})
     return location, width
 
 
-def distinct(rows: Any) -> tuple[np.ndarray, np.ndarray]:
+def distinct(rows: Family) -> tuple[np.ndarray, np.ndarray]:
     """A row of each distinct observation, and which of those each row equals."""
     columns = np.stack(jax.tree.leaves(rows))
     order = np.lexsort(columns)
@@ -32,7 +31,7 @@ def distinct(rows: Any) -> tuple[np.ndarray, np.ndarray]:
     return order[fresh], group
 
 
-def counted_rows(data: Any, weights: Scalar) -> tuple[Any, np.ndarray]:
+def counted_rows(data: AnyFamily, weights: Scalar) -> tuple[AnyFamily, np.ndarray]:
     """The rows that have information and weight, with equal counts merged, and their weights."""
     data, weights = runner.read((data, weights))
     counts = np.asarray(weights * ~data.missing(), float)
@@ -43,10 +42,10 @@ def counted_rows(data: Any, weights: Scalar) -> tuple[Any, np.ndarray]:
     return take(rows, first), np.bincount(group, counts)
 
 
-def few_rows(rows: Any, counts: Array, fine: bool = False) -> tuple[Any, Array]:
+def few_rows(rows: AnyFamily, counts: Array, fine: bool = False) -> tuple[AnyFamily, Array]:
     """The rows' stand-ins: about a thousand, or if `fine` as many as small cells need.
 
-    Their counts are NaN if a trace has no room for them.
+    Their counts are NaN if a trace has too few slots for them.
     """
     budget = runner.budget((rows, counts), eager=FEW, traced=TRACED_FEW)
     if len(rows) <= budget:
@@ -74,5 +73,5 @@ def even_sample(counts: Array, size: int) -> Array:
     )
 
 
-def _peak(unit: Any) -> tuple[Array, Array]:
+def _peak(unit: Family) -> tuple[Array, Array]:
     return unit.peak()

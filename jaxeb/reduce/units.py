@@ -5,6 +5,7 @@ from typing import Any
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, Scalar, pad, size_class, take
 from jaxeb.core.pytree import Pytree
+from jaxeb.reduce.protocols import Likelihoods
 
 # Fewer would save less time than another compilation costs.
 FEWEST_ROWS = 256
@@ -19,17 +20,21 @@ class Units(Pytree):
     the likelihoods on a fixed grid, where those are stored.
     """
 
-    rows: Any
+    rows: Any  # a family, a panel, or None beside a `matrix`
     weights: Array
     used: Scalar
-    location: Any = None
-    width: Any = None
-    span: Any = None
-    matrix: Any = None
+    location: Array | None = None
+    width: Array | None = None
+    span: tuple[Array, Array] | None = None
+    matrix: Any = None  # the solvers' `Stored`, which is a layer above
 
     @classmethod
     def of(
-        cls, rows: Any, weights: Array, location: Array | None = None, width: Array | None = None
+        cls,
+        rows: Likelihoods | None,
+        weights: Array,
+        location: Array | None = None,
+        width: Array | None = None,
     ) -> "Units":
         span = (
             None

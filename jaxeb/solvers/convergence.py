@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.findings import warn
 from jaxeb.core.pytree import Pytree
+
+# One truth value, on the host or under a trace.
+Flag: TypeAlias = Array | np.bool_
 
 
 class Status(enum.IntEnum):
@@ -46,7 +50,7 @@ _MESSAGES = {
 }
 
 
-def gap_tolerance(total_weight: Array) -> Array:
+def gap_tolerance(total_weight: Scalar) -> Array:
     """The gap, in nats, at or below which a fit of this many units has converged."""
     return xp.maximum(1e-3, 1e-7 * total_weight)
 
@@ -55,10 +59,10 @@ class Convergence(Pytree):
     """`gap` is in nats. For a mixture, it bounds what any other prior could add to the
     log-likelihood. For a normal or trained prior, it is what a last step is predicted to gain."""
 
-    converged: Array
-    gap: Array
-    steps: Array
-    status: Array
+    converged: Scalar
+    gap: Scalar
+    steps: Scalar
+    status: Scalar
 
     @classmethod
     def judged(

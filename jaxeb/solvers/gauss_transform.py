@@ -1,6 +1,7 @@
 """Sums of Gaussian kernels at every point, in linear time, by interpolation on unit cells."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -42,17 +43,18 @@ def gauss_transform(points: Array, weights: Array, slots: int) -> tuple[Array, A
         return lax.dynamic_update_slice(series, local, (index * size, 0))
 
     series = lax.fori_loop(0, slot_of.max() // size + 1, expand, jnp.zeros_like(moments))
+    slope: Array | float
     value, slope = series[slot_of, -1], 0.0
     for power in range(TERMS - 2, -1, -1):
         value, slope = value * offsets + series[slot_of, power], slope * offsets + value
-    return value, 2 * slope
+    return value, 2 * jnp.asarray(slope)
 
 
-def _every_cell(slots: int) -> Array:
+def _every_cell(slots: int) -> Callable[[Array], tuple[Array, Array]]:
     return lambda floors: (floors.min() + jnp.arange(slots), (floors - floors.min()).astype(int))
 
 
-def _occupied_cells(slots: int) -> Array:
+def _occupied_cells(slots: int) -> Callable[[Array], tuple[Array, Array]]:
     def sort(floors: Array) -> tuple[Array, Array]:
         cells = jnp.unique(floors, size=slots, fill_value=jnp.inf)
         return cells, jnp.searchsorted(cells, floors).astype(int)

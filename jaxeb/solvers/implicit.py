@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, nan_unless
+from jaxeb.core.arrays import Array, Scalar, nan_unless
 from jaxeb.core.pytree import Pytree
 
 # With its diagonal scaled to 1, a Jacobian whose inverse exceeds this is singular to rounding.
@@ -46,7 +46,7 @@ class Step(NamedTuple):
 
 
 @jax.custom_jvp
-def solution(conditions: Conditions, point: Array, headroom: Array, slack: Array) -> Array:
+def solution(conditions: Conditions, point: Array, headroom: Array, slack: Scalar) -> Array:
     """`point`, as a function of the inputs. `headroom` is each coordinate's distance to its bound.
 
     Its derivatives are NaN unless it is a strict minimum, to within `slack` of the objective.
@@ -56,7 +56,10 @@ def solution(conditions: Conditions, point: Array, headroom: Array, slack: Array
 
 @functools.partial(solution.defjvp, symbolic_zeros=True)
 @runner.scope()
-def _solution_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+def _solution_jvp(
+    primals: tuple[Conditions, Array, Array, Scalar],
+    tangents: tuple[Conditions, Array, Array, Scalar],
+) -> tuple[Array, Array]:
     conditions, _, headroom, slack = primals
     point = solution(*primals)
     change = runner.partial_jvp(
@@ -64,7 +67,7 @@ def _solution_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tu
     )
     residual, jacobian = conditions.expansion(point)
     step = _bounded_newton(*lax.stop_gradient((residual, jacobian, headroom)))
-    sound = nan_unless(abs(step.gain) <= slack)
+    sound = nan_unless(jnp.abs(step.gain) <= slack)
     matrix, scale = _scaled(jacobian, step.free)
     change = jnp.linalg.solve(matrix, scale * jnp.where(step.free, change, 0.0))
     return point, -sound * scale * change
@@ -78,7 +81,9 @@ def minimum(conditions: Conditions, point: Array) -> Array:
 
 @functools.partial(minimum.defjvp, symbolic_zeros=True)
 @runner.scope()
-def _minimum_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+def _minimum_jvp(
+    primals: tuple[Conditions, Array], tangents: tuple[Conditions, Array]
+) -> tuple[Array, Array]:
     conditions, point = primals
     change = runner.partial_jvp(
         lambda moved: moved.objective(point), conditions, runner.nonzero(tangents[0])
@@ -90,7 +95,7 @@ def own_slopes(fit: Callable[[Array], Array], predict: Callable[[Array], Array],
     """The diagonal of the Jacobian of `predict(fit(x))`, in one sweep for each fitted parameter."""
     parameters, pull_back = jax.vjp(fit, x)
 
-    def add_parameter(total: Array, direction: Array) -> tuple[Array, None]:
+    def add_parameter(total: jax.Array, direction: jax.Array) -> tuple[jax.Array, None]:
         effect = jax.jvp(predict, (parameters,), (direction,))[1]
         return total + effect * pull_back(direction)[0], None
 

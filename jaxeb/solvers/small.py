@@ -1,5 +1,7 @@
 """Linear algebra on a few unknowns, by Jordan exchanges, which batch better than LAPACK calls."""
 
+from typing import TypeAlias
+
 import jax.numpy as jnp
 from jax import lax
 
@@ -7,6 +9,9 @@ from jaxeb.core.arrays import Array
 
 # A pivot below this share of its diagonal entry is rounding error.
 SINGULAR = 1e-15
+
+# The tableau, the free unknowns, the next row to exchange, and the exchanges so far.
+_Pivoting: TypeAlias = tuple[Array, Array, Array, Array | int]
 
 
 def invert(matrix: Array) -> tuple[Array, Array]:
@@ -38,16 +43,17 @@ def bounded_step(metric: Array, gradient: Array, start: Array) -> Array:
         return jnp.where(rows(tableau, free) < -start * free, jnp.arange(size), size).min()
 
     # Exchanging the first infeasible row ends after finitely many steps (Murty, 1974).
-    def exchange(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def exchange(state: _Pivoting) -> _Pivoting:
         tableau, free, index, count = state
         tableau, free = _exchange(tableau, index), free ^ (jnp.arange(size) == index)
         return tableau, free, first_infeasible(tableau, free), count + 1
 
+    tableau: Array
+    free: Array
     tableau, free = jnp.column_stack([lifted(metric), gradient]), jnp.zeros(size, bool)
+    first: _Pivoting = tableau, free, first_infeasible(tableau, free), 0
     tableau, free, *_ = lax.while_loop(
-        lambda state: (state[2] < size) & (state[3] < 4 * size**2),
-        exchange,
-        (tableau, free, first_infeasible(tableau, free), 0),
+        lambda state: (state[2] < size) & (state[3] < 4 * size**2), exchange, first
     )
     return jnp.where(free, jnp.maximum(rows(tableau, free), -start), -start)
 

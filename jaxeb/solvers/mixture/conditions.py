@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import LOWEST_LOG, Array
+from jaxeb.core.arrays import LOWEST_LOG, Array, Scalar, Tree
 from jaxeb.core.blocks import map_row_blocks, sum_rows
 from jaxeb.core.fast_exp import capped_exp
+from jaxeb.reduce.protocols import Likelihoods
 from jaxeb.solvers.convergence import gap_tolerance
 from jaxeb.solvers.implicit import Conditions, minimum, solution
 from jaxeb.solvers.mixture.passes import log_kernels
@@ -49,7 +50,7 @@ class OnSupport(Conditions):
         """How far each coordinate may fall. It is 0 for those that cannot move."""
         return 1.0 * (self.masses > 0)
 
-    def follow(self, slack: Array = None) -> tuple[Array, Array]:
+    def follow(self, slack: Scalar | None = None) -> tuple[Array, Array]:
         """The point and the log-likelihood, as functions of the inputs."""
         headroom, slack = self.headroom(), slack or gap_tolerance(self.weights.sum())
         point = solution(self, jnp.zeros_like(headroom), headroom, slack)
@@ -92,9 +93,10 @@ class OnSupport(Conditions):
         density = self.masses_at(point) @ likelihoods
         gram = likelihoods * (weights / density**2) @ likelihoods.T
         excess = weights.sum() - likelihoods @ (weights / density)
-        return self.masses * excess, jnp.outer(self.masses, self.masses) * gram
+        sizes = jnp.asarray(self.masses)
+        return self.masses * excess, jnp.outer(sizes, sizes) * gram
 
-    def add_up(self, of_block: Callable[[Any, Array], Array]) -> Array:
+    def add_up(self, of_block: Callable[[Any, Array], Tree]) -> Tree:
         return sum_rows(of_block, self.rows, self.weights, len(self.masses))
 
 
@@ -119,12 +121,12 @@ class OnLogColumns(OnSupport):
 class OnGrid(OnSupport):
     """`rows` have `log_kernel(theta)` and `log_constant()` for one unit."""
 
-    atoms: Any
+    atoms: Any  # of the kind that the rows take as theta
 
     def atoms_at(self, point: Array) -> Any:
         return self.atoms
 
-    def likelihoods(self, point: Array, rows: Any) -> tuple[Array, Array]:
+    def likelihoods(self, point: Array, rows: Likelihoods) -> tuple[Array, Array]:
         likelihoods, log_scale = scaled_exp(log_kernels(rows, self.atoms_at(point)))
         return likelihoods, log_scale + jax.vmap(type(rows).log_constant)(rows)
 
@@ -133,7 +135,7 @@ class OnFreeAtoms(OnGrid):
     """A position is measured away from the nearer end of the support, which is then its bound."""
 
     def headroom(self) -> Array:
-        nearest = abs(self.atoms - jnp.array(self.rows.support)[:, None]).min(axis=0)
+        nearest = jnp.abs(self.atoms - jnp.array(self.rows.support)[:, None]).min(axis=0)
         return jnp.append(super().headroom(), jnp.where(self.masses > 0, nearest, 0.0))
 
     def atoms_at(self, point: Array) -> Array:
@@ -143,7 +145,7 @@ class OnFreeAtoms(OnGrid):
         low, high = self.rows.support
         return jnp.where(self.atoms - low <= high - self.atoms, 1.0, -1.0)
 
-    def _local(self, point: Array, rows: Any, weights: Array) -> tuple[Array, Array]:
+    def _local(self, point: Array, rows: Likelihoods, weights: Array) -> tuple[Array, Array]:
         # A position enters one term of each density, so one direction serves all the atoms.
         def with_slopes(atoms: Array) -> tuple[Array, Array]:
             return jax.jvp(lambda at: scaled_exp(log_kernels(rows, at))[0], (atoms,), inward)

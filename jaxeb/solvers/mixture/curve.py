@@ -1,4 +1,4 @@
-"""A function on an interval, held as Chebyshev interpolants on panels, with their errors.
+"""A function on an interval, stored as Chebyshev interpolants on panels, with their errors.
 
 A few values per panel then give the function and its peaks everywhere, to about nine digits.
 """
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from jaxeb.core import xp
-from jaxeb.core.arrays import Array, pad
+from jaxeb.core.arrays import Array, Scalar, pad
 from jaxeb.core.pytree import Pytree
 
 NODES = 24
@@ -41,12 +41,12 @@ class Curve(Pytree):
     """Of the panels between `edges`, the first `count` are in use and the rest have no width."""
 
     edges: Array
-    count: Array
+    count: Scalar
     taylor: Array  # order by panel by cell
     errors: Array
 
     @classmethod
-    def through(cls, edges: Array, count: Array, values: Array, smooth: bool = True) -> "Curve":
+    def through(cls, edges: Array, count: Scalar, values: Array, smooth: bool = True) -> "Curve":
         """The interpolant of `values`, which were taken at `nodes(edges)`."""
         widths = (edges[1:] - edges[:-1])[:, None]
         # Far from zero a node is rounded by a visible part of its panel: undo that to first order.

@@ -1,13 +1,15 @@
 """The methods that hold the whole likelihood matrix: the dense interior point and EM."""
 
-from typing import Any
+from typing import TypeAlias
 
 import jax.numpy as jnp
 from jax import lax
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, pad, take
+from jaxeb.core.arrays import Array, Scalar, pad, take
 from jaxeb.reduce.units import Units
+from jaxeb.solvers.mixture.fixed_grid import GridSearch
+from jaxeb.solvers.mixture.free_atoms import AtomSearch
 from jaxeb.solvers.mixture.interior_point import interior_point
 from jaxeb.solvers.mixture.matrix import store
 from jaxeb.solvers.mixture.progress import Limits
@@ -15,6 +17,8 @@ from jaxeb.solvers.mixture.progress import Limits
 DENSE_METHODS = ("interior_point", "em")
 MAX_ENTRIES = 2**28
 MAX_INTERIOR_POINTS = 5_000
+
+Search: TypeAlias = GridSearch | AtomSearch
 
 
 def check_dense_size(method: str, units: int, points: int) -> None:
@@ -28,7 +32,9 @@ def check_dense_size(method: str, units: int, points: int) -> None:
 
 
 @runner.kernel("method", "size")
-def solve_dense(search: Any, units: Units, limits: Limits, method: str, size: int | None) -> Any:
+def solve_dense(
+    search: Search, units: Units, limits: Limits, method: str, size: int | None
+) -> Search:
     """Find the masses afresh from a uniform start: on a whole grid, or on `size` free atoms."""
     masses = search.masses[:size]
     allowed = jnp.ones(len(masses), bool) if size is None else masses > 0
@@ -46,7 +52,7 @@ def solve_dense(search: Any, units: Units, limits: Limits, method: str, size: in
 
 
 def em(
-    likelihood: Array, weights: Array, start: Array, target: Array, max_steps: Array
+    likelihood: Array, weights: Array, start: Array, target: Scalar, max_steps: Scalar
 ) -> tuple[Array, Array]:
     """Masses for `likelihood` (atoms by units) and the steps taken, stopping at D <= 1 + target."""
 
@@ -57,9 +63,8 @@ def em(
         masses, slope, steps = state
         return masses * slope, slopes(masses * slope), steps + 1
 
+    first: tuple[Array, Array, Array] = start, slopes(start), jnp.asarray(0)
     masses, _, steps = lax.while_loop(
-        lambda state: (state[1].max() > 1 + target) & (state[2] < max_steps),
-        step,
-        (start, slopes(start), jnp.asarray(0)),
+        lambda state: (state[1].max() > 1 + target) & (state[2] < max_steps), step, first
     )
     return masses / masses.sum(), steps

@@ -4,8 +4,6 @@ Each round solves exactly on a small working set: the support, the peaks of D an
 Whatever mass lies outside the set enters as one more column, so no round can lose likelihood.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -13,12 +11,13 @@ from jax import lax
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, length, pad
 from jaxeb.core.pytree import Pytree
+from jaxeb.reduce.protocols import Atoms
 from jaxeb.reduce.units import Units
 from jaxeb.solvers.mixture.curve import NODES, Curve, nodes
 from jaxeb.solvers.mixture.interior_point import COMPLEMENTARITY, interior_point
 from jaxeb.solvers.mixture.matrix import grid_slopes, matrix_of
 from jaxeb.solvers.mixture.passes import Support, log_excess, slopes
-from jaxeb.solvers.mixture.progress import Limits, Progress
+from jaxeb.solvers.mixture.progress import Count, Limits, Progress
 from jaxeb.solvers.mixture.scan import cover, first_panels
 
 SETTLED = 1e-11
@@ -31,7 +30,7 @@ SHORTFALL_PANEL = 6.0  # a small difference needs fewer digits than D, so its pa
 class GridSearch(Pytree):
     """The state of the search. Its methods are those of `AtomSearch`, which frees the atoms."""
 
-    grid: Any
+    grid: Atoms
     masses: Array
     active: Array
     slopes: Array
@@ -40,11 +39,11 @@ class GridSearch(Pytree):
 
     @staticmethod
     @runner.kernel()
-    def start(units: Units, grid: Any) -> "GridSearch":
+    def start(units: Units, grid: Atoms) -> "GridSearch":
         """Each unit votes for its best point, so that every unit starts with some density."""
         size, votes = length(grid), matrix_of(units, grid).votes()
         masses = votes / votes.sum()
-        needed = np.int64(0)
+        needed: Count = np.int64(0)
         if units.location is not None:
             # Starting near the final size of working set spares compiling the smaller ones.
             needed = jnp.minimum(jnp.sum(masses > 0), cover(units, size)[1] * 2 // 3)
@@ -54,7 +53,7 @@ class GridSearch(Pytree):
 
     @staticmethod
     @runner.kernel()
-    def resume(units: Units, grid: Any, masses: Array) -> "GridSearch":
+    def resume(units: Units, grid: Atoms, masses: Array) -> "GridSearch":
         """Start from the masses that fitted a nearby problem."""
         active = masses > 0
         # A stored likelihood can underflow on the whole of the old support.
@@ -65,7 +64,7 @@ class GridSearch(Pytree):
         needed = jnp.where(search.progress.excess < NEAR, active.sum() + 5, 0)
         return search.replace(progress=search.progress.needing(needed))
 
-    def atoms(self, units: Units) -> Any:
+    def atoms(self, units: Units) -> Atoms:
         return self.grid
 
     def no_correction(self, size: int) -> Array:
@@ -115,6 +114,7 @@ class GridSearch(Pytree):
         if units.location is None:
             exact, mean_log_density = runner.total(slopes(units, support, grid, length(grid)))
             return exact - approximate, xp.zeros_like(exact), mean_log_density
+        assert not isinstance(grid, dict | Pytree)  # units with peaks have one parameter
         size, panels = len(grid), max(1, len(grid) // NODES)
         locations = units.rows.location_at(grid)
         edges, count = first_panels(
@@ -136,7 +136,7 @@ class GridSearch(Pytree):
             mean_log_density,
         )
 
-    def _surveyed(self, units: Units, cost: Array) -> "GridSearch":
+    def _surveyed(self, units: Units, cost: Array | float) -> "GridSearch":
         values, mean_log_density = grid_slopes(units, self.grid, self.masses)
         return self._with_slopes(values / cost, mean_log_density)
 
@@ -148,7 +148,7 @@ class GridSearch(Pytree):
     def _round(self, units: Units, cost: Array, limits: Limits, size: int) -> "GridSearch":
         points = len(self.masses)
         chosen = jnp.sort(jnp.argsort(-self._priority(size))[: size - 1])
-        outside = self.masses.at[chosen].set(0.0)
+        outside = jnp.asarray(self.masses).at[chosen].set(0.0)
         outside_cost = outside @ cost
         lump = outside / jnp.where(outside_cost > 0, outside_cost, 1.0)
         columns = matrix_of(units, self.grid).columns(chosen, lump)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array, pad, select
+from jaxeb.core.arrays import Array, Scalar, pad, select
 from jaxeb.core.fast_exp import capped_exp
 from jaxeb.core.pytree import Pytree
 from jaxeb.reduce.units import Units
@@ -48,6 +48,7 @@ class AtomSearch(Pytree):
     @runner.routine("slots")
     def start(units: Units, slots: int) -> "AtomSearch":
         points, count = cover(units, slots)
+        assert units.span is not None
         edges, panel_count = first_panels(units, *units.span, slots)
         filled = np.arange(slots) < count
         locations = xp.where(filled, points, points[0])
@@ -123,8 +124,9 @@ class AtomSearch(Pytree):
         solved = _solve(problem, *self._candidates(size), self.progress.distance(), steps_left)
         merged = _merge(solved.atoms, solved.masses, solved.widths, solved.between)
         merged_count = xp.count_nonzero(merged[1] > 0)
+        atoms, masses, widths = (each[: size // 2] for each in merged)
         *polished, objective, steps = _polish(
-            problem, *(each[: size // 2] for each in merged), steps_left - solved.steps
+            problem, atoms, masses, widths, steps_left - solved.steps
         )
         better = (merged_count <= size // 2) & (objective >= solved.objective - 1e-12)
         atoms, masses = select(
@@ -186,7 +188,7 @@ def _solve(
     start: Array,
     filled: Array,
     distance: Array,
-    max_steps: Array,
+    max_steps: Scalar,
 ) -> _Solved:
     units = problem.units
     matrix = Stored.of(
@@ -210,13 +212,14 @@ def _solve(
 
 @runner.kernel(long=True)
 def _polish(
-    problem: _Corrected, atoms: Array, masses: Array, widths: Array, max_steps: Array
+    problem: _Corrected, atoms: Array, masses: Array, widths: Array, max_steps: Scalar
 ) -> tuple[Array, Array, Array, Array]:
     return polish(problem.log_columns, problem.units, atoms, masses, widths, max_steps)
 
 
 def _widths(units: Units, relevance: Array) -> Array:
     """For each atom, the typical width of the likelihoods that `relevance` ties to it."""
+    assert units.width is not None
     narrowest = units.width.min()
     relevance = jnp.where(units.weights > 0, relevance, 0.0) + 1e-100
     precision = relevance @ (units.weights * (narrowest / units.width) ** 2)

@@ -4,14 +4,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxeb.core import xp
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.blocks import block_rows, fold_blocks, tile_size
 
 ENTRIES_PER_UNIT = 128
 NEGLIGIBLE = 1e-14
 
 
-def gram(matrix: Array, scales: Array, used: Array) -> Array:
+def gram(matrix: Array, scales: Array, used: Scalar) -> Array:
     """The lower triangle of matrix @ diag(scales) @ matrix.T; the rest is not to be read.
 
     Only the first `used` scales differ from zero, and each unit's largest entry is about 1.
@@ -27,12 +27,13 @@ def gram(matrix: Array, scales: Array, used: Array) -> Array:
             return _add_tiles(total, part.reshape(-1, tile, size), part_scales)
         return total + (part * part_scales) @ part.T
 
-    return fold_blocks(add_block, jnp.zeros((atoms, atoms)), (matrix, scales), size, used, axis=-1)
+    zeros: Array = jnp.zeros((atoms, atoms))
+    return fold_blocks(add_block, zeros, (matrix, scales), size, used, axis=-1)
 
 
 def _add_tiles(total: Array, tiles: Array, scales: Array) -> Array:
     """Sorted units touch only the atoms near them, so most pairs of tiles add nothing."""
-    touched = abs(tiles).reshape(len(tiles), -1).max(axis=1) > NEGLIGIBLE
+    touched = jnp.abs(tiles).reshape(len(tiles), -1).max(axis=1) > NEGLIGIBLE
     pairs = jnp.tril(touched[:, None] & touched).ravel()
     order = xp.first_true(pairs, len(pairs))[0]
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core.arrays import Array, select
+from jaxeb.core.arrays import Array, Scalar, select
 from jaxeb.core.steps import within_bounds
 from jaxeb.solvers.mixture.gram import gram
 
@@ -44,11 +44,11 @@ class State(NamedTuple):
 def interior_point(
     likelihood: Array,
     weights: Array,
-    used: Array,
+    used: Scalar,
     start: Array,
-    distance: Array,
-    max_steps: Array,
-    precision: Array = COMPLEMENTARITY,
+    distance: Array | float,
+    max_steps: Scalar,
+    precision: Array | float = COMPLEMENTARITY,
 ) -> tuple[Array, Array]:
     """The optimal masses for `likelihood` (atoms by units), and the steps taken.
 
@@ -66,7 +66,7 @@ def interior_point(
         masses, slack, duals = point
         # The Gram matrix is most of a step's cost, and near the optimum it hardly changes.
         scales, curvature = lax.cond(
-            jnp.any(abs(duals / g - state.scales) > STALENESS * state.scales),
+            jnp.any(jnp.abs(duals / g - state.scales) > STALENESS * state.scales),
             lambda: (duals / g, gram(likelihood, duals / g, used)),
             lambda: (state.scales, state.curvature),
         )

@@ -4,21 +4,20 @@ Working sets come in a ladder of sizes. An eager call climbs to the smallest tha
 two rungs, of which the larger runs only if it is needed.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array, Scalar, length, size_class
 from jaxeb.reduce.cells import reduce
+from jaxeb.reduce.protocols import Atoms, Family
 from jaxeb.reduce.units import Units
-from jaxeb.solvers.mixture.dense import DENSE_METHODS, check_dense_size, solve_dense
+from jaxeb.solvers.mixture.dense import DENSE_METHODS, Search, check_dense_size, solve_dense
 from jaxeb.solvers.mixture.fixed_grid import GridSearch
 from jaxeb.solvers.mixture.free_atoms import AtomSearch
 from jaxeb.solvers.mixture.matrix import with_small_matrix
 from jaxeb.solvers.mixture.progress import Limits
-
-Search: TypeAlias = GridSearch | AtomSearch
 
 METHODS = ("auto", "frank_wolfe", *DENSE_METHODS)
 SMALLEST_SET = 32
@@ -33,14 +32,19 @@ MAX_WORKING_ENTRIES = 2**27
 
 
 class Passes(NamedTuple):
-    search: Any
-    correction: Any
-    count: Scalar
+    search: Search
+    correction: Any  # of the kind that `search.no_correction` makes
+    count: Scalar  # type: ignore[assignment]
     previous_excess: Scalar
 
 
 def solve(
-    units: Units, grid: Any, method: str, limits: Limits, sizes: list[int], stand_ins: Units | None
+    units: Units,
+    grid: Atoms | None,
+    method: str,
+    limits: Limits,
+    sizes: list[int],
+    stand_ins: Units | None,
 ) -> Search:
     """The finished search, on `grid` or with free atoms if it is None, certified on `units`."""
     dense, rows = method in DENSE_METHODS, len(units.weights)
@@ -66,18 +70,20 @@ def solve(
     return search.certify(units, None, limits, size)[0]
 
 
-def is_reduced(family: Any, rows: int) -> bool:
+def is_reduced(family: Family, rows: int) -> bool:
     return rows > (REDUCE_ABOVE if family.can_compress() else REDUCE_ANY_ABOVE)
 
 
-def solve_from(masses: Array, units: Units, grid: Any, limits: Limits) -> tuple[GridSearch, Array]:
+def solve_from(
+    masses: Array, units: Units, grid: Atoms, limits: Limits
+) -> tuple[GridSearch, Array | float]:
     """The finished search on a grid from a warm start, and the excess at that start."""
     search = GridSearch.resume(units, grid, masses)
     sizes = working_set_sizes(units, grid, None)
     return _improve(search, units, None, limits, sizes), search.progress.excess
 
 
-def working_set_sizes(units: Units, grid: Any, max_atoms: int | None) -> list[int]:
+def working_set_sizes(units: Units, grid: Atoms | None, max_atoms: int | None) -> list[int]:
     """The ladder of working sets. Each has two slots for every atom that it can hold."""
     inputs, few = (units, grid), len(units.weights) <= REDUCE_ABOVE
     max_atoms = max_atoms or runner.budget(inputs, eager=EAGER_ATOMS, traced=64 if few else 128)
@@ -87,18 +93,18 @@ def working_set_sizes(units: Units, grid: Any, max_atoms: int | None) -> list[in
     return runner.budget(inputs, eager=every, traced=sorted({SMALLEST_SET, largest}))
 
 
-def _start(units: Units, grid: Any, sizes: list[int]) -> Search:
+def _start(units: Units, grid: Atoms | None, sizes: list[int]) -> Search:
     return AtomSearch.start(units, sizes[-1]) if grid is None else GridSearch.start(units, grid)
 
 
-def _with_sure_peaks(units: Units, grid: Any) -> Units:
+def _with_sure_peaks(units: Units, grid: Atoms | None) -> Units:
     """On a grid, a likelihood may have several peaks, unless its family says where the one is."""
     sure = grid is None or units.location is None or units.rows.knows_peak()
     return units if sure else units.without_peaks()
 
 
 def _solve_directly(
-    search: Search | None, units: Units, grid: Any, limits: Limits, sizes: list[int]
+    search: Search | None, units: Units, grid: Atoms | None, limits: Limits, sizes: list[int]
 ) -> Search:
     units = with_small_matrix(_with_sure_peaks(units, grid).in_one_piece(), grid)
     return _improve(search or _start(units, grid, sizes), units, None, limits, sizes)
@@ -130,12 +136,12 @@ def _improve(search: Any, units: Units, correction: Any, limits: Limits, sizes: 
     return search.replace(progress=progress)
 
 
-def _solve_reduced(units: Units, grid: Any, limits: Limits, sizes: list[int]) -> Search:
+def _solve_reduced(units: Units, grid: Atoms | None, limits: Limits, sizes: list[int]) -> Search:
     """If the passes stall, finer cells are tried, and then the real units."""
     rows = size_class(len(units.weights))
-    room = max(TRACED_ROWS, min(rows // 8, TRACED_ROWS_PER_SLOT * sizes[-1]))
-    budget = runner.budget(units, eager=rows, traced=min(rows, room))
-    search: Any = None
+    capacity = max(TRACED_ROWS, min(rows // 8, TRACED_ROWS_PER_SLOT * sizes[-1]))
+    budget = runner.budget(units, eager=rows, traced=min(rows, capacity))
+    search: Search | None = None
     for refinement in runner.budget(units, eager=(1.0, 0.4), traced=(1.0,)):
         # Finer cells save passes, which cost more the more rows there are.
         stand_ins, units, coarsened, _ = reduce(units, budget, refinement * (2**15 / rows) ** 0.125)
@@ -146,6 +152,7 @@ def _solve_reduced(units: Units, grid: Any, limits: Limits, sizes: list[int]) ->
             return search
     # A trace would compile and allocate the last resort every time, which only real units as
     # stand-ins need often enough.
+    assert search is not None
     resort = runner.budget(units, eager=True, traced=not units.rows.can_compress())
     if resort and _fits_in_memory(units, _size_for(search, sizes)):
         # A real unit may be impossible under a fit to the others, so such a fit is no start.
@@ -168,7 +175,7 @@ def _correct(
     search: Search | None,
     units: Units,
     stand_ins: Units,
-    grid: Any,
+    grid: Atoms | None,
     limits: Limits,
     sizes: list[int],
 ) -> Search:

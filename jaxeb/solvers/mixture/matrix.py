@@ -1,7 +1,5 @@
 """The likelihood matrix of a fixed grid: stored if it is small, else recomputed in blocks."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -10,6 +8,7 @@ from jaxeb.core.arrays import LOWEST_LOG, Array, length, take
 from jaxeb.core.blocks import map_rows
 from jaxeb.core.fast_exp import capped_exp
 from jaxeb.core.pytree import Pytree
+from jaxeb.reduce.protocols import Atoms
 from jaxeb.reduce.units import Units
 from jaxeb.solvers.mixture.passes import Support, log_kernels, slopes
 
@@ -54,7 +53,7 @@ class Streamed(Pytree):
     """The same operations, with nothing of size units by points in memory."""
 
     units: Units
-    grid: Any
+    grid: Atoms
 
     def votes(self) -> Array:
         size = length(self.grid)
@@ -74,11 +73,11 @@ class Streamed(Pytree):
 
 
 @runner.kernel()
-def store(units: Units, grid: Any) -> Stored:
+def store(units: Units, grid: Atoms) -> Stored:
     return Stored.of(log_kernels(units.rows, grid), units.weights)
 
 
-def with_small_matrix(units: Units, grid: Any) -> Units:
+def with_small_matrix(units: Units, grid: Atoms | None) -> Units:
     """Attach the matrix if it is small enough to be worth keeping."""
     if (
         grid is None
@@ -89,11 +88,11 @@ def with_small_matrix(units: Units, grid: Any) -> Units:
     return units.replace(matrix=store(units, grid))
 
 
-def matrix_of(units: Units, grid: Any) -> Stored | Streamed:
+def matrix_of(units: Units, grid: Atoms) -> Stored | Streamed:
     return Streamed(units, grid) if units.matrix is None else units.matrix
 
 
-def grid_slopes(units: Units, grid: Any, masses: Array) -> tuple[Array, Array]:
+def grid_slopes(units: Units, grid: Atoms, masses: Array) -> tuple[Array, Array]:
     """D at every point of the grid, and the mean of log g."""
     return (
         Streamed(units, grid).slopes(masses)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxeb.core.arrays import LOWEST_LOG, Array, select
+from jaxeb.core.arrays import LOWEST_LOG, Array, Scalar, select
 from jaxeb.core.fast_exp import capped_exp
 from jaxeb.reduce.units import Units
 from jaxeb.solvers.mixture.gram import gram
@@ -36,13 +36,14 @@ def polish(
     atoms: Array,
     masses: Array,
     widths: Array,
-    max_steps: Array,
+    max_steps: Scalar,
 ) -> tuple[Array, Array, Array, Array]:
     """Better atoms and masses, their mean log density, and the steps taken.
 
     `log_columns` gives the log-likelihoods, atoms by units. Masses change by relative amounts and
     positions in `widths`, so the steps do not depend on units of measurement.
     """
+    assert units.span is not None
     low, high = units.span
     count = len(atoms)
 
@@ -71,7 +72,7 @@ def polish(
 
     def propose(best: Iterate, damping: Array) -> tuple[Array, Array]:
         matrix = best.curvature + jnp.diag(damping * _scales(best.masses))
-        factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+        factor = lax.linalg.cholesky(jnp.asarray(matrix), symmetrize_input=False)
         growth, move = jnp.split(jax.scipy.linalg.cho_solve((factor, True), best.gradient), 2)
         masses = best.masses * jnp.maximum(1 + growth, 0.0)
         # Dividing by the growth makes each atom's first moment change linearly, as modelled.
@@ -89,12 +90,13 @@ def polish(
 
     one = jnp.asarray(1.0, float)
     blank = Iterate(atoms, masses, one, jnp.zeros(2 * count), jnp.eye(2 * count), one)
+    start: tuple[Iterate, Array, Array] = blank, 1e-9 * one, jnp.asarray(0)
     best, _, steps = lax.while_loop(
         lambda state: (
             (state[0].residual > STATIONARY) & (state[2] < jnp.clip(max_steps + 1, 1, MAX_STEPS))
         ),
         step,
-        (blank, 1e-9 * one, jnp.asarray(0)),
+        start,
     )
     atoms, theta_at = best.atoms, units.rows.theta_at
     for end, inward, bound in zip((low, high), (widths, -widths), units.rows.support, strict=True):

@@ -4,7 +4,7 @@ With g_i the mixture's density for unit i, D(u) = sum_i weight_i L_i(u) / g_i is
 mean log-likelihood toward a point mass at u. A mixture is optimal exactly when D <= 1 everywhere.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jaxeb.core.arrays import LOWEST_LOG, Array, Scalar, length, pad, size_class
 from jaxeb.core.blocks import block
 from jaxeb.core.fast_exp import HIGHEST_LOG, capped_exp
 from jaxeb.core.pytree import Pytree
+from jaxeb.reduce.protocols import Atoms, Likelihoods
 from jaxeb.reduce.units import Units
 
 POINTS_PER_TILE = 24
@@ -27,8 +28,10 @@ SORTED_ABOVE = 1024
 NEGLIGIBLE = 1e-10  # a part of D below this is replaced by its upper bound
 ROUNDING = 1e-12  # allowance for the arithmetic of a pass
 
+Number = TypeVar("Number", int, Scalar)
 
-def log_kernels(rows: Any, points: Any) -> Array:
+
+def log_kernels(rows: Likelihoods, points: Atoms) -> Array:
     """The log-likelihood of every unit at every point, with one row per point."""
     return jax.vmap(lambda point: jax.vmap(lambda unit: unit.log_kernel(point))(rows))(points)
 
@@ -36,17 +39,17 @@ def log_kernels(rows: Any, points: Any) -> Array:
 class Support(Pytree):
     """Atoms and masses, with the `count` that have any mass placed first."""
 
-    atoms: Any
+    atoms: Atoms
     masses: Array
     count: Array
 
     @classmethod
-    def of(cls, atoms: Any, masses: Array) -> "Support":
+    def of(cls, atoms: Atoms, masses: Array) -> "Support":
         index, filled = xp.first_true(masses > 0, size_class(len(masses), FEWEST_SLOTS))
         atoms, masses = take((atoms, masses), index)
         return cls(atoms, masses * filled, filled.sum())
 
-    def density(self, rows: Any) -> tuple[Array, Array]:
+    def density(self, rows: Likelihoods) -> tuple[Array, Array]:
         """Each unit's g as a log scale and a factor, at a cost that follows `count`."""
 
         def add_tile(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -60,10 +63,10 @@ class Support(Pytree):
         return lax.fori_loop(0, _tiles(self.count, ATOMS_PER_TILE), add_tile, start)
 
 
-def slopes(units: Units, support: Support, points: Any, wanted: Scalar) -> tuple[Array, Array]:
+def slopes(units: Units, support: Support, points: Atoms, wanted: Scalar) -> tuple[Array, Array]:
     """D at the first `wanted` points, and the mean of log g, summed over the units at hand.
 
-    Nothing of size units by points is held.
+    Nothing of size units by points is stored.
     """
     size = length(points)
     slots = size_class(_tiles(size, POINTS_PER_TILE), FEWEST_SLOTS)
@@ -116,12 +119,12 @@ def _block_slopes(
         near = (order < wanted) & ~(values <= NEGLIGIBLE * weights.sum())
         order, count = xp.first_true(near, slots)[0], near.sum()
 
-    def fill_tile(slot: Array, values: Array) -> Array:
+    def fill_tile(slot: Array, values: jax.Array) -> Array:
         return values.at[order[slot]].set(total(log_kernels(rows, take(tiles, order[slot]))))
 
     values = lax.fori_loop(0, count, fill_tile, jnp.tile(values[:, None], POINTS_PER_TILE))
     return values.ravel(), jnp.sum(weights * (log_scale + jnp.log(factor)))
 
 
-def _tiles(count: Any, size: int) -> Any:
+def _tiles(count: Number, size: int) -> Number:
     return (count + size - 1) // size

@@ -1,7 +1,7 @@
 """From a family's units, or from a matrix of likelihoods, to the mixture solver's problem."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,9 +11,10 @@ from jaxeb.core.arrays import Array, Scalar, clipped, select, take
 from jaxeb.core.blocks import block_rows, map_blocks
 from jaxeb.core.checks import valid_weights
 from jaxeb.core.pytree import Pytree, Static
+from jaxeb.reduce.protocols import AnyFamily, Atoms, Family, Likelihoods
 from jaxeb.reduce.rows import even_sample
 from jaxeb.reduce.units import Units
-from jaxeb.solvers.convergence import gap_tolerance
+from jaxeb.solvers.convergence import Flag, gap_tolerance
 from jaxeb.solvers.mixture.kiefer_wolfowitz import is_reduced
 from jaxeb.solvers.mixture.matrix import Stored
 
@@ -24,7 +25,7 @@ class Problem(Pytree):
     """Units and their grid (None for free atoms), with what turns a mean log density into nats."""
 
     units: Units
-    grid: Any
+    grid: Atoms | None
     total_weight: Array
     mean_constant: Array
     tolerance: Array
@@ -34,11 +35,11 @@ class Problem(Pytree):
     @classmethod
     def of(
         cls,
-        rows: Any,
+        rows: Likelihoods | None,
         weights: Array,
         constants: Scalar,
-        valid: Scalar,
-        grid: Any,
+        valid: Flag | bool,
+        grid: Atoms | None,
         peaks: Sequence[Array] = (),
     ) -> "Problem":
         """`constants` are the terms of each log-likelihood that its kernel leaves out."""
@@ -52,7 +53,7 @@ class Problem(Pytree):
 
 
 def problem_of(
-    data: Any, weights: Scalar, points: Array | None = None, count: int | None = None
+    data: Family, weights: Scalar, points: Array | None = None, count: int | None = None
 ) -> tuple[Problem, Array | None, Scalar]:
     """The problem, the grid in the user's terms, and the centre that was taken off both."""
     # On a grid, peaks serve only the reduction and the choice of a first working set.
@@ -61,13 +62,13 @@ def problem_of(
     )
     if np.ndim(weights) == 0:
         weights = xp.where(data.missing(), 0.0, weights)
-    rows = runner.placed(data), runner.placed(weights, 0.0)
+    rows = runner.placed(data), runner.placed(cast(Array, weights), 0.0)
     units, problem, points, centre = _prepare(rows, points, count, with_peaks)
     return problem.replace(units=units), points, centre
 
 
 @runner.kernel("log")
-def problem_of_matrix(matrix: Array, weights: Array, valid: Scalar, log: bool) -> Problem:
+def problem_of_matrix(matrix: Array, weights: Array, valid: Flag | bool, log: bool) -> Problem:
     problem = Problem.of(None, weights, 0.0, valid, jnp.arange(matrix.shape[1]))
     of_columns = Stored.of if log else Stored.of_plain
     # A large matrix is transposed far faster in blocks that fit the cache.
@@ -81,11 +82,11 @@ def problem_of_matrix(matrix: Array, weights: Array, valid: Scalar, log: bool) -
     return problem.replace(units=problem.units.replace(matrix=stored))
 
 
-def in_support(points: Array, family: Any) -> Array:
-    return (abs(points) < np.inf) & (points >= family.support[0]) & (points <= family.support[1])
+def in_support(points: Array, family: Family) -> Array:
+    return (xp.abs(points) < np.inf) & (points >= family.support[0]) & (points <= family.support[1])
 
 
-def spanning_grid(data: Any, weights: Scalar, count: int) -> Array:
+def spanning_grid(data: Family, weights: Scalar, count: int) -> Array:
     """So many points, equally spaced over the raw estimates."""
     counted, raw = ~data.missing() & (weights > 0), runner.map_units(_raw, data)
     low, high = xp.where(counted, raw, np.inf).min(), xp.where(counted, raw, -np.inf).max()
@@ -94,7 +95,7 @@ def spanning_grid(data: Any, weights: Scalar, count: int) -> Array:
 
 @runner.routine("count", "with_peaks", per_unit=True)
 def _prepare(
-    rows: tuple[Any, Array], points: Array | None, count: int | None, with_peaks: bool
+    rows: tuple[Family, Array], points: Array | None, count: int | None, with_peaks: bool
 ) -> tuple[Units, Problem, Array | None, Scalar]:
     data, weights = rows
     points = points if count is None else spanning_grid(data, weights, count)
@@ -114,6 +115,7 @@ def _prepare(
     problem = Problem.of(data, weights, constants, valid, grid, peaks)
     if points is None:
         # Adding the centre back rounds the atoms, which costs likelihood to second order.
+        assert problem.units.width is not None
         error = xp.spacing(xp.asarray(centre, float)) / 2 / problem.units.width
         problem = problem.replace(
             rounding=runner.total((problem.units.weights * error**2).sum()) / 2
@@ -121,18 +123,18 @@ def _prepare(
     return problem.units, problem.replace(units=None), points, centre
 
 
-def _with_spares(data: Any, counted: Array) -> Any:
+def _with_spares(data: AnyFamily, counted: Array) -> AnyFamily:
     """Rows without weight become copies of a few that have it, so that they can affect nothing."""
     if runner.known(counted.all()):
         return data
     spares = take(data, even_sample(counted, SPARES)[None])
-    spares = runner.row_of_least(~counted.any()[None], spares)
+    spares = runner.row_of_least(~xp.any(counted)[None], spares)
     return select(counted, data, take(spares, xp.positions(counted) % SPARES))
 
 
-def _describe(unit: Any, with_peak: Static) -> tuple[Array, tuple[Array, ...]]:
+def _describe(unit: Family, with_peak: Static) -> tuple[Scalar, tuple[Array, ...]]:
     return unit.log_constant(), unit.peak() if with_peak.value else ()
 
 
-def _raw(unit: Any) -> Array:
+def _raw(unit: Family) -> Array:
     return unit.filled().raw()

@@ -1,15 +1,17 @@
 """Scanning D over every possible atom, at a resolution set by each unit's own precision."""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.pytree import Pytree
 from jaxeb.reduce.units import Units
 from jaxeb.solvers.mixture.curve import NODES, Curve, nodes
 from jaxeb.solvers.mixture.passes import Support, log_excess, slopes
+from jaxeb.solvers.mixture.progress import Count
 
 # Lengths are in widths of a unit's likelihood.
 PANEL_LENGTH = 5.0
@@ -22,8 +24,9 @@ def first_panels(
     units: Units, low: Array, high: Array, size: int, widths: float = PANEL_LENGTH
 ) -> tuple[Array, Array]:
     """Edges and the count of panels, none longer than the narrowest likelihood near it allows."""
-    high = xp.where(high > low, high, low + xp.maximum(units.width.min(), abs(low) * 1e-12))
-    lengths = widths * xp.maximum(units.width, abs(units.location) * 1e-15)
+    assert units.location is not None and units.width is not None
+    high = xp.where(high > low, high, low + xp.maximum(units.width.min(), xp.abs(low) * 1e-12))
+    lengths = widths * xp.maximum(units.width, xp.abs(units.location) * 1e-15)
     starts, stops = units.location - lengths / 2, units.location + 0.45 * lengths
 
     def next_edge(edge: Array) -> Array:
@@ -36,16 +39,17 @@ def first_panels(
 def cover(units: Units, size: int) -> tuple[Array, Array]:
     """The peaks of a few units, such that every unit is close to one; and their count."""
 
-    reach = COVER_SPACING * units.width
+    assert units.location is not None and units.width is not None and units.span is not None
+    location, reach = units.location, COVER_SPACING * units.width
 
     def next_point(point: Array) -> Array:
-        return xp.where(units.location - point > reach, units.location, np.inf).min()
+        return xp.where(location - point > reach, location, np.inf).min()
 
     return _march(next_point, units.span[0], np.inf, size)
 
 
 def _march(
-    step: Callable[[Array], Array], start: Array, end: Array, size: int
+    step: Callable[[Array], Array], start: Array, end: Array | float, size: int
 ) -> tuple[Array, Array]:
     """The iterates of `step` below `end`, padded with `end`. A count above `size` is overflow."""
 
@@ -53,7 +57,7 @@ def _march(
         points, count, point = state
         return xp.put(points, count, point), count + 1, step(point)
 
-    state = xp.full(size, end, float), np.int64(0), start
+    state: tuple[Array, Array, Array] = xp.full(size, end, float), cast(Array, np.int64(0)), start
     return runner.loop(lambda s: (s[2] < end) & (s[1] <= size), advance, state)[:2]
 
 
@@ -72,8 +76,8 @@ class Scan(Pytree):
     count: Array
     values: Array
     rough: Array
-    mean_log_density: Array
-    excess: Array
+    mean_log_density: Array | float
+    excess: Array | float
     peaks: Array
     peak_count: Array
 
@@ -90,11 +94,12 @@ def scan(
     tolerance: Array,
 ) -> Scan:
     """Evaluate D, splitting panels until it is resolved wherever it comes near 1."""
-    size = len(edges) - 1
+    assert units.location is not None
+    size, location = len(edges) - 1, units.location
 
-    def evaluate(state: tuple[Scan, Array]) -> tuple[Scan, Array]:
+    def evaluate(state: tuple[Scan, Count]) -> tuple[Scan, Count]:
         previous = state[0]
-        edges, count = _split(previous, units.location), previous.needed()
+        edges, count = _split(previous, location), previous.needed()
         values, mean_log_density = runner.total(slopes_at_nodes(units, support, edges, count))
         if correction is not None:
             values = values / cost_of(correction, nodes(edges))
@@ -105,7 +110,7 @@ def scan(
             edges, count, values, rough, mean_log_density, excess, peaks, peak_count
         ), state[1] + 1
 
-    def unresolved(state: tuple[Scan, Array]) -> Array:
+    def unresolved(state: tuple[Scan, Count]) -> Scalar:
         result, passes = state
         can_split = result.rough.any() & (result.needed() <= size) & (passes < MAX_SPLITS)
         return (passes == 0) | can_split
@@ -114,7 +119,8 @@ def scan(
     blank = Scan(
         edges, count, np.zeros((size, NODES)), np.zeros(size, bool), zero, zero, edges[1:], count
     )
-    return runner.loop(unresolved, evaluate, (blank, np.int64(0)))[0]
+    first: tuple[Scan, Count] = blank, np.int64(0)
+    return runner.loop(unresolved, evaluate, first)[0]
 
 
 def cost_of(correction: Curve, locations: Array) -> Array:
@@ -146,14 +152,13 @@ def _split(previous: Scan, locations: Array) -> Array:
         return previous.edges
     rough, count = xp.first_true(previous.rough, len(previous.rough))[0], previous.rough.sum()
 
-    def cut(state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def cut(state: tuple[Array, Count]) -> tuple[Array, Count]:
         edges, slot = state
         left, right = previous.edges[rough[slot]], previous.edges[rough[slot] + 1]
         middle = (left + right) / 2
-        nearest = runner.row_of_least(abs(locations - middle), locations)
-        inside = abs(nearest - middle) < (1 - 1e-6) * (right - middle)
+        nearest = runner.row_of_least(xp.abs(locations - middle), locations)
+        inside = xp.abs(nearest - middle) < (1 - 1e-6) * (right - middle)
         return xp.put(edges, previous.count + 1 + slot, xp.where(inside, nearest, middle)), slot + 1
 
-    return xp.sort(
-        runner.loop(lambda state: state[1] < count, cut, (previous.edges, np.int64(0)))[0]
-    )
+    first: tuple[Array, Count] = previous.edges, np.int64(0)
+    return xp.sort(runner.loop(lambda state: state[1] < count, cut, first)[0])

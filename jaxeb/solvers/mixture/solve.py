@@ -9,8 +9,9 @@ from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, Scalar, Tree, nan_unless, pad, size_class
 from jaxeb.core.checks import as_count
 from jaxeb.core.findings import enforce
+from jaxeb.reduce.protocols import Atoms, Family
 from jaxeb.reduce.units import FEWEST_ROWS, Units
-from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
+from jaxeb.solvers.convergence import Convergence, Flag, Status, gap_tolerance
 from jaxeb.solvers.mixture import kiefer_wolfowitz
 from jaxeb.solvers.mixture.problem import Problem, problem_of, problem_of_matrix
 from jaxeb.solvers.mixture.progress import Limits, Progress
@@ -22,7 +23,7 @@ class Options(NamedTuple):
     max_atoms: int | None
 
     @classmethod
-    def checked(cls, method: Any, max_steps: Any, max_atoms: Any) -> "Options":
+    def checked(cls, method: str, max_steps: int, max_atoms: int | None) -> "Options":
         if method not in kiefer_wolfowitz.METHODS:
             names = ", ".join(map(repr, kiefer_wolfowitz.METHODS))
             raise ValueError(f"method must be one of {names}; got {method!r}")
@@ -40,7 +41,7 @@ DEFAULTS = Options("auto", 100_000, None)
 
 
 class Solution(NamedTuple):
-    atoms: Any
+    atoms: Any  # of the grid's kind, or an array if they were free
     masses: Array
     log_likelihood: Array
     convergence: Convergence
@@ -54,7 +55,7 @@ def maximise(problem: Problem, options: Options, stand_ins: Units | None = None)
     limits = Limits(runner.read(problem.tolerance), options.max_steps)
     sizes = kiefer_wolfowitz.working_set_sizes(problem.units, problem.grid, options.max_atoms)
 
-    def solve(units: Units, grid: Any, limits: Limits) -> tuple[Any, Array, Progress]:
+    def solve(units: Units, grid: Atoms | None, limits: Limits) -> tuple[Atoms, Array, Progress]:
         search = kiefer_wolfowitz.solve(units, grid, options.method, limits, sizes, stand_ins)
         return search.atoms(units), search.masses, search.progress
 
@@ -63,7 +64,7 @@ def maximise(problem: Problem, options: Options, stand_ins: Units | None = None)
 
 
 def fit_atoms(
-    data: Any,
+    data: Family,
     weights: Scalar,
     points: Array | None = None,
     count: int | None = None,
@@ -81,7 +82,11 @@ def fit_atoms(
 
 
 def fit_columns(
-    matrix: Array, weights: Array, log: bool, valid: Scalar = np.True_, options: Options = DEFAULTS
+    matrix: Array,
+    weights: Array,
+    log: bool,
+    valid: Flag | bool = np.True_,
+    options: Options = DEFAULTS,
 ) -> Solution:
     """The best weights for the columns of a matrix of likelihoods, or of their logarithms."""
     size = size_class(len(matrix), FEWEST_ROWS)
@@ -94,7 +99,7 @@ def fit_columns(
 @runner.routine()
 def _report(
     problem: Problem,
-    atoms: Any,
+    atoms: Atoms,
     masses: Array,
     progress: Progress,
     limits: Limits,
@@ -122,7 +127,7 @@ def _report(
 
 @runner.inspects
 def _explain_bad_input(
-    convergence: Convergence, data: Any, weights: Scalar, grid: Array | None
+    convergence: Convergence, data: Family, weights: Scalar, grid: Array | None
 ) -> None:
     """Find out why valid units have no finite log-likelihood. Only failed fits pay for this."""
     if convergence.status != Status.BAD_INPUT:
@@ -137,7 +142,7 @@ def _explain_bad_input(
     )
 
 
-def _best_log_prob(unit: Any, grid: Array | None) -> Array:
+def _best_log_prob(unit: Family, grid: Array | None) -> Array:
     if grid is None:
         return unit.log_prob(unit.theta_at(unit.peak()[0]))
     return jax.vmap(unit.log_prob)(grid).max()

@@ -12,7 +12,7 @@ from jax.scipy.special import ndtr, ndtri
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, pad, size_class
 from jaxeb.core.findings import require
-from jaxeb.solvers.convergence import gap_tolerance
+from jaxeb.solvers.convergence import Flag, gap_tolerance
 from jaxeb.solvers.monotone.pieces import Groups, Pieces, fit_pieces, log_mass
 
 WIDEST_GAP = 16.0  # values this far apart share exp(-32) of their density, so gaps shrink to it
@@ -28,7 +28,7 @@ class Sample(NamedTuple):
 
     values: Array
     sums: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
 
 
 class Search(NamedTuple):
@@ -38,10 +38,10 @@ class Search(NamedTuple):
     ends: Array
     pieces: Pieces
     next_ends: Array
-    gap: Array
-    steps: Array
-    rounds: Array
-    done: Array
+    gap: Array | float
+    steps: Array | np.int64
+    rounds: Array | np.int64
+    done: Flag
 
 
 class Steps(NamedTuple):
@@ -53,8 +53,8 @@ class Steps(NamedTuple):
     knots: Array
     levels: Array
     heights: Array
-    gap: Array
-    steps: Array
+    gap: Array | float
+    steps: Array | np.int64
     crowded: Array
 
 
@@ -100,7 +100,9 @@ def _groups(sample: Sample, ends: Array) -> Groups:
 
 
 @runner.kernel()
-def _round(sample: Sample, ends: Array, steps: Array, rounds: Array) -> Search:
+def _round(
+    sample: Sample, ends: Array, steps: Array | np.int64, rounds: Array | np.int64
+) -> Search:
     groups, starts = _groups(sample, ends), jnp.append(0, ends[:-1])
     pieces, solved, taken = fit_pieces(groups)
     worst = functools.partial(_worst_cuts, sample, ends, groups, pieces)
@@ -116,6 +118,7 @@ def _round(sample: Sample, ends: Array, steps: Array, rounds: Array) -> Search:
         return worst(cuts, jnp.cumsum(jnp.zeros_like(cuts).at[ends].set(1, mode="drop")))
 
     target = jnp.where(len(sample.values) > 2**16, 0.5, 1e-5) * gap_tolerance(sample.count)
+    checked: Array | bool
     if len(sample.values) <= len(TRIALS) * len(ends):
         (deficits, cuts), checked = check_all(), True
     else:
@@ -137,7 +140,7 @@ def _worst_cuts(
 ) -> tuple[Array, Array]:
     """For each group, the most negative slack among `cuts` inside it, negated, and where it is."""
     starts = jnp.append(0, ends[:-1])
-    low, high = pieces.left(groups) - pieces.level, pieces.knot - pieces.level
+    low, high = pieces.left(groups.lowest) - pieces.level, pieces.knot - pieces.level
     # Working in the nearer tail keeps the digits of a quantile.
     sign, mass = jnp.where(low + high > 0, -1.0, 1.0), jnp.exp(log_mass(low, high))
     taken = cuts - starts[group]
@@ -154,7 +157,7 @@ def _worst_cuts(
 
 @runner.kernel()
 def _heights(pieces: Pieces, shares: Array, lowest: Array) -> Array:
-    left = pieces.left(Groups(shares, None, None, None, lowest, None))
+    left = pieces.left(lowest)
     log_total = log_mass(left - pieces.level, pieces.knot - pieces.level)
     return jnp.log(shares) - log_total - 0.5 * np.log(2 * np.pi)
 

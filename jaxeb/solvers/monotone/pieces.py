@@ -1,7 +1,7 @@
 """The best density for given cuts, by a primal-dual interior point."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class Groups(NamedTuple):
     border: Array
     below: Array  # the share up to the border
     lowest: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
 
 
 class Pieces(NamedTuple):
@@ -34,8 +34,8 @@ class Pieces(NamedTuple):
     slack: Array
     jump: Array
 
-    def left(self, groups: Groups) -> Array:
-        return jnp.append(groups.lowest - FAR, self.knot[:-1])
+    def left(self, lowest: Array) -> Array:
+        return jnp.append(lowest - FAR, self.knot[:-1])
 
 
 def log_mass(low: Array, high: Array) -> Array:
@@ -61,7 +61,7 @@ def fit_pieces(groups: Groups) -> tuple[Pieces, Array, Array]:
         centring = inner * (pieces.slack * (pieces.jump + residuals[2]) - target * emphasis)
         level, knot, slack = _solve(blocks, -residuals.at[2].set(centring), groups.count)
         change = Pieces(level, knot, slack, inner * (_after(level) - level + residuals[2]))
-        narrowing = (_before(knot) - knot) / (pieces.knot - pieces.left(groups))
+        narrowing = (_before(knot) - knot) / (pieces.knot - pieces.left(groups.lowest))
         fall = jnp.stack([-slack / pieces.slack / 0.99, -change.jump / pieces.jump / 0.99])
         limits = jnp.vstack([fall * inner, real * narrowing / 0.7, abs(knot) / 2])
         size = jnp.where(done, 0.0, 1 / jnp.maximum(limits.max(), 1.0))
@@ -78,20 +78,28 @@ def fit_pieces(groups: Groups) -> tuple[Pieces, Array, Array]:
     # Slacks in the tails are tiny, so the path keeps the products in their first proportions.
     emphasis = slack * jump / ((inner * slack) @ jump + 1e-300)
     start = Pieces(groups.mean, knot, slack, jnp.where(inner, jump, 1.0))
+    first: tuple[Pieces, Array, Array, Array] = (
+        start,
+        jnp.asarray(0.55),
+        jnp.asarray(False),
+        jnp.asarray(0),
+    )
     pieces, _, done, steps = lax.while_loop(
         lambda state: ~state[2] & (state[3] < MAX_STEPS) & ~jnp.isnan(state[1]),
         step,
-        (start, 0.55, False, 0),
+        first,
     )
     return pieces._replace(slack=inner * pieces.slack, jump=inner * pieces.jump), done, steps
 
 
-def _linearise(groups: Groups, pieces: Pieces, real: Array, inner: Array) -> tuple[Array, Array]:
+def _linearise(
+    groups: Groups, pieces: Pieces, real: Array, inner: Array
+) -> tuple[jax.Array, jax.Array]:
     """The residuals of the means, of continuity and of the jumps; and the Newton system's blocks.
 
     Their columns are the level, knot and slack of the group before, this group and the next.
     """
-    low, high = pieces.left(groups) - pieces.level, pieces.knot - pieces.level
+    low, high = pieces.left(groups.lowest) - pieces.level, pieces.knot - pieces.level
     log_total = log_mass(low, high) + 0.5 * math.log(2 * math.pi)
     log_left, log_right = -(low**2) / 2 - log_total, -(high**2) / 2 - log_total
     left, right, share = jnp.exp(log_left), jnp.exp(log_right), groups.share
@@ -103,13 +111,17 @@ def _linearise(groups: Groups, pieces: Pieces, real: Array, inner: Array) -> tup
         _after(pieces.level) - pieces.level - pieces.jump,
     ]
     by_left, by_right = shift - low, high - shift
-    before: Any = [[0, share * left * by_left, -1], [0, left, 0], [0, 0, 0]]
-    own: Any = [
+    before: list[list[Array | float]] = [[0, share * left * by_left, -1], [0, left, 0], [0, 0, 0]]
+    own: list[list[Array | float]] = [
         [share * variance, inner * share * right * by_right, inner],
         [by_right, -high - right - _after(left - low), 0],
         [-slack, 0, pieces.jump],
     ]
-    after: Any = [[0, 0, 0], [_after(by_left), _after(right), 0], [slack, 0, 0]]
+    after: list[list[Array | float]] = [
+        [0, 0, 0],
+        [_after(by_left), _after(right), 0],
+        [slack, 0, 0],
+    ]
     rows = jnp.stack([real, inner, inner])
     blocks = jnp.array([[[a + 0.0 * real for a in row] for row in b] for b in (before, own, after)])
     unused = jnp.zeros((3, 3, 3, 1)).at[1, ..., 0].set(jnp.eye(3))
@@ -121,9 +133,9 @@ def _solve(blocks: Array, right: Array, count: Array) -> Array:
     rows = jnp.concatenate([*blocks, right[:, None]], axis=1).transpose(2, 0, 1)
 
     def times(matrix: Array, other: Array) -> Array:
-        return sum(matrix[:, k, None] * other[k] for k in range(3))
+        return cast(Array, sum(matrix[:, k, None] * other[k] for k in range(3)))
 
-    def eliminate(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def eliminate(index: Array, state: tuple[Array, jax.Array]) -> tuple[Array, jax.Array]:
         row, (last, solved) = rows[index], state
         carried = times(row[:, :3], last)
         a, b, c = row[:, 3:6] - carried[:, :3]
@@ -135,7 +147,7 @@ def _solve(blocks: Array, right: Array, count: Array) -> Array:
         0, count, eliminate, (jnp.zeros((3, 4)), jnp.zeros((len(rows), 3, 4)))
     )
 
-    def substitute(back: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def substitute(back: Array, state: tuple[Array, jax.Array]) -> tuple[Array, jax.Array]:
         row = solved[count - 1 - back]
         last = row[:, 3] - times(row[:, :3], state[0][:, None])[:, 0]
         return last, state[1].at[count - 1 - back].set(last)

@@ -4,13 +4,14 @@ Each evaluation is a whole mixture fit, started from that of a nearby point.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, select
 from jaxeb.core.steps import backtrack
+from jaxeb.solvers.mixture.progress import Count
 
 MAX_STEPS = 100
 SETTLED = 1e-5  # nats
@@ -20,19 +21,20 @@ PROBE = 4.0  # standard errors
 
 class Point(NamedTuple):
     coef: Array
-    value: Array
+    value: Array | float
     gradient: Array
-    fit: Any
+    fit: Any  # what `Evaluate` keeps for a warm start
 
 
 Evaluate = Callable[[Array, Point], Point]
+_Sides: TypeAlias = tuple[Array, Array, Point, Count]
 
 
 class Climb(NamedTuple):
     point: Point
     covariance: Array
-    rate: Array
-    steps: Array
+    rate: Array | float
+    steps: Count
 
     def gap(self) -> Array:
         """What a Newton step is predicted to gain."""
@@ -40,7 +42,7 @@ class Climb(NamedTuple):
 
 
 def climb(evaluate: Evaluate, start: Point, covariance: Array) -> Climb:
-    """BFGS with backtracking. Directions in which `covariance` is 0 are held fixed."""
+    """BFGS with backtracking. Directions in which `covariance` is 0 stay fixed."""
 
     def advance(state: Climb) -> Climb:
         here, covariance = state.point, state.covariance
@@ -74,7 +76,7 @@ def probe(evaluate: Evaluate, top: Point, covariance: Array) -> tuple[Array, Poi
     size = len(covariance)
     axes = PROBE * xp.linalg.cholesky(covariance).T
 
-    def add_side(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def add_side(state: _Sides) -> _Sides:
         slopes, falls, best, count = state
         axis, sign = 1.0 * (np.arange(size) == count // 2), 1 - 2 * (count % 2)
         point = evaluate(top.coef + sign * axis @ axes, top)
@@ -82,7 +84,7 @@ def probe(evaluate: Evaluate, top: Point, covariance: Array) -> tuple[Array, Poi
         falls = falls + axis * (top.value - point.value)
         return slopes, falls, select(point.value > best.value, point, best), count + 1
 
-    start = (xp.zeros((size, size)), xp.zeros(size), top, np.int64(0))
+    start: _Sides = (xp.zeros((size, size)), xp.zeros(size), top, np.int64(0))
     slopes, falls, best, _ = runner.loop(lambda state: state[3] < 2 * size, add_side, start)
     # Values give the curvature along each axis, and gradients give what lies between the axes.
     root = xp.sqrt(xp.maximum(falls, PROBE**2 / 16))

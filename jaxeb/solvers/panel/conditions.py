@@ -1,7 +1,7 @@
 """The optimality conditions of a panel's prior and coefficients, and Newton's method on them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,18 @@ from jaxeb.core.arrays import Array, pad, select, size_class, take
 from jaxeb.core.blocks import sum_rows
 from jaxeb.core.pytree import Static
 from jaxeb.core.steps import backtrack
+from jaxeb.solvers.convergence import Flag
 from jaxeb.solvers.mixture.conditions import TRACED_SUPPORT, OnGrid, support
 from jaxeb.solvers.panel.coefficients import Point
-from jaxeb.solvers.panel.likelihood import Profile
+from jaxeb.solvers.panel.likelihood import Panel, Profile
 from jaxeb.solvers.panel.priors import Grid
 
 MAX_POLISHES = 10
 POLISHED = 1e-11  # nats. The step that gains this leaves an error of about its square
 ROUNDING = 1e-10  # nats per unit
+
+# The point, the rate, whether it is polished, and the steps so far.
+_Polishing: TypeAlias = tuple[Point, Array | float, Flag, Array | np.int64]
 
 
 class OnPairs(OnGrid):
@@ -37,6 +41,7 @@ class OnPairs(OnGrid):
     @classmethod
     def of(cls, size: int, profile: Profile, coef: Array, table: Array) -> "OnPairs":
         split = None
+        masses: Array
         if profile.independent:
             split = min(size, table.shape[1])
             columns, of_means = support(table.sum(axis=0), split)
@@ -58,7 +63,7 @@ class OnPairs(OnGrid):
     def masses_at(self, point: Array) -> Array:
         return self._of_pairs(point[: len(self.masses)])
 
-    def table_at(self, point: Array, shape: tuple[int, int]) -> Array:
+    def table_at(self, point: Array, shape: tuple[int, ...]) -> Array:
         return jnp.zeros(np.prod(shape)).at[self.places].add(self.masses_at(point)).reshape(shape)
 
     def objective(self, point: Array) -> Array:
@@ -79,13 +84,17 @@ class OnPairs(OnGrid):
 
     def _of_pairs(self, growth: Array) -> Array:
         masses, split = self.masses * (1 + growth), self.split.value
-        return masses if split is None else jnp.outer(masses[split:], masses[:split]).ravel()
+        return (
+            masses
+            if split is None
+            else jnp.outer(jnp.asarray(masses[split:]), jnp.asarray(masses[:split])).ravel()
+        )
 
     def _objective(self, growth: Array, change: Array) -> Array:
         masses, coef = self._of_pairs(growth), self.coef + change
 
-        def of_block(rows: Any, weights: Array) -> Array:
-            likelihoods, log_scale = self.likelihoods(None, rows.adjusted(coef, self.centre))
+        def of_block(rows: Panel, weights: Array) -> Array:
+            likelihoods, log_scale = self.likelihoods(growth, rows.adjusted(coef, self.centre))
             return -weights @ (log_scale + jnp.log(masses @ likelihoods))
 
         total = sum_rows(of_block, self.rows, self.weights, len(masses))
@@ -109,7 +118,7 @@ def polish(profile: Profile, top: Point, covariance: Array) -> Point:
     panel = pad(profile.panel, size_class(len(profile.panel)), 0.0)
     problem = panel, profile.grid, profile.centre, Static(profile.independent)
 
-    def advance(state: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
+    def advance(state: _Polishing) -> _Polishing:
         here, rate, _, count = state
         table = here.fit.table
         moved = capacity_for(table, profile.independent).run(_newton, problem, here.coef, table)
@@ -125,12 +134,14 @@ def polish(profile: Profile, top: Point, covariance: Array) -> Point:
         point, rate = backtrack(better, there, here, xp.where(concave, 1.0, 3 * share), share)
         return point, rate, concave & (moved[2] < POLISHED), count + 1
 
-    start = top, np.float64(1), np.False_, np.int64(0)
+    start: _Polishing = top, np.float64(1), np.False_, np.int64(0)
     return runner.loop(lambda state: ~state[2] & (state[3] < MAX_POLISHES), advance, start)[0]
 
 
 @runner.kernel("size")
-def _newton(size: int, problem: Any, coef: Array, table: Array) -> tuple[Array, Array, Array]:
+def _newton(
+    size: int, problem: tuple[Panel, Grid, Array, Static], coef: Array, table: Array
+) -> tuple[Array, Array, Array]:
     """The coefficients and the table after one step, and the predicted gain."""
     panel, grid, centre, independent = problem
     conditions = OnPairs.of(

@@ -1,7 +1,7 @@
 """The log-likelihood of a panel, maximised over the prior, as a function of the coefficients."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,12 @@ import numpy as np
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, length, pad, select, size_class, take
 from jaxeb.core.blocks import block_rows, map_blocks
+from jaxeb.reduce.protocols import Likelihoods
 from jaxeb.reduce.rows import even_sample
 from jaxeb.reduce.units import Units
 from jaxeb.solvers.convergence import gap_tolerance
 from jaxeb.solvers.mixture.passes import Support
-from jaxeb.solvers.mixture.progress import Limits
+from jaxeb.solvers.mixture.progress import Count, Limits
 from jaxeb.solvers.panel.coefficients import Point
 from jaxeb.solvers.panel.priors import Grid, Weights, fit_independent, fit_joint, votes
 
@@ -23,10 +24,27 @@ SAMPLE = 2**12
 ROUGH = 100.0  # times the tolerance, to which starts are compared
 
 
+class Panel(Likelihoods, Protocol):
+    """Each unit's repeated observations, summarised with their covariates."""
+
+    @property
+    def covariate_mean(self) -> Array: ...
+
+    def log_constant(self) -> Array: ...
+
+    def __len__(self) -> int: ...
+
+    def missing(self) -> Array: ...
+
+    def filled(self) -> Self: ...
+
+    def adjusted(self, coef: Array, centre: Array, /) -> Self: ...
+
+
 class Profile(NamedTuple):
     """`grid.mean` holds the units' means where the covariates equal `centre`."""
 
-    panel: Any
+    panel: Panel
     grid: Grid
     centre: Array
     independent: bool
@@ -35,12 +53,12 @@ class Profile(NamedTuple):
         """Fit the prior, starting from that of `near`."""
         return self._point(coef, self._solve(self.units(coef), near.fit.table))
 
-    def afresh(self, coef: Array, known: Array = None) -> Point:
+    def afresh(self, coef: Array, known: Array | None = None) -> Point:
         """Fit the prior from cold starts, and from the variances of the table `known`."""
         units = self.units(coef)
         few = _thinned(units)
         table = votes(few, self.grid)
-        steps = 0
+        steps: Count = 0
         if self.independent:
             table, _, _, steps = _best_start(lambda at: self._solve(few, at, ROUGH), table, known)
         elif few is not units:
@@ -58,7 +76,7 @@ class Profile(NamedTuple):
         return (~self.panel.missing()).sum()
 
     def scores(self, coef: Array, table: Array) -> tuple[Array, Array]:
-        """With the prior held, each unit's score in its own mean, and the part of its score in the
+        """With the prior fixed, each unit's score in its own mean, and the part of its score in the
         coefficients that comes from within it."""
         units, count = self.units(coef), len(self.panel)
         in_mean, in_squares = _slopes(units, self.grid, table)[:, :count]
@@ -72,7 +90,7 @@ class Profile(NamedTuple):
     def _point(self, coef: Array, fit: Weights) -> Point:
         gradient = coef
         if len(coef):
-            # At the best prior, the score with that prior held is the profile's slope.
+            # At the best prior, the score with that prior fixed is the profile's slope.
             in_mean, within = self.scores(coef, fit.table)
             gradient = within.sum(axis=0) - in_mean @ (self.panel.covariate_mean - self.centre)
         value = self.size() * fit.mean_log_density + self.panel.log_constant().sum()
@@ -88,7 +106,7 @@ def _thinned(units: Units) -> Units:
     return Units(rows, np.full(SAMPLE, 1 / SAMPLE), np.int64(SAMPLE))
 
 
-def _best_start(solve: Callable[[Array], Weights], voted: Array, known: Array) -> Weights:
+def _best_start(solve: Callable[[Array], Weights], voted: Array, known: Array | None) -> Weights:
     """The starts differ in their variances: as voted, and at the votes' quartiles and top."""
     means, variances = voted.sum(axis=0), voted.sum(axis=1)
     levels = xp.searchsorted(xp.cumsum(variances), xp.array([0.25, 0.5, 0.75, 0.99]))
@@ -96,14 +114,15 @@ def _best_start(solve: Callable[[Array], Weights], voted: Array, known: Array) -
     if known is not None:
         starts = xp.vstack([starts, known.sum(axis=1)])
 
-    def try_next(state: tuple[Weights, Array]) -> tuple[Weights, Array]:
+    def try_next(state: tuple[Weights, Count]) -> tuple[Weights, Count]:
         best, index = state
         fit = solve(starts[index][:, None] * means)
         better = ~(fit.mean_log_density <= best.mean_log_density)
         return select(better, fit, best)._replace(steps=best.steps + fit.steps), index + 1
 
     nothing = Weights(voted, np.float64(-np.inf), np.float64(np.inf), np.int64(0))
-    return runner.loop(lambda state: state[1] < len(starts), try_next, (nothing, np.int64(0)))[0]
+    first: tuple[Weights, Count] = nothing, np.int64(0)
+    return runner.loop(lambda state: state[1] < len(starts), try_next, first)[0]
 
 
 @runner.kernel()
@@ -112,7 +131,7 @@ def _slopes(units: Units, grid: Grid, table: Array) -> Array:
     prior = Support.of(grid.atoms(), table.ravel())
     size = block_rows(len(units.weights), 32)
 
-    def of_block(rows: Any) -> Array:
+    def of_block(rows: Panel) -> Array:
         log_scale, factor = prior.density(rows)
 
         def add_atom(slot: Array, total: Array) -> Array:

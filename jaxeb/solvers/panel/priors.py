@@ -3,22 +3,23 @@
 The rows have a unit axis, and `log_kernel({"mean": …, "variance": …})` for one unit.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import LOWEST_LOG, Array, length
+from jaxeb.core.arrays import LOWEST_LOG, Array, Scalar, length
 from jaxeb.core.blocks import block_rows, map_blocks
 from jaxeb.core.fast_exp import capped_exp
+from jaxeb.reduce.protocols import Likelihoods
 from jaxeb.reduce.units import Units
 from jaxeb.solvers.mixture.fixed_grid import SAFETY_MASS
 from jaxeb.solvers.mixture.kiefer_wolfowitz import solve_from
 from jaxeb.solvers.mixture.matrix import Stored, matrix_of, with_small_matrix
 from jaxeb.solvers.mixture.passes import log_excess, log_kernels
-from jaxeb.solvers.mixture.progress import Limits
+from jaxeb.solvers.mixture.progress import Count, Limits, Progress
 
 MAX_SWEEPS = 300
 
@@ -39,9 +40,9 @@ class Weights(NamedTuple):
     """`table` is variances by means. `excess` is per unit, as in `Progress`."""
 
     table: Array
-    mean_log_density: Array
-    excess: Array
-    steps: Array
+    mean_log_density: Array | float
+    excess: Array | float
+    steps: Count
 
 
 def votes(units: Units, grid: Grid) -> Array:
@@ -64,13 +65,13 @@ def fit_independent(units: Units, grid: Grid, table: Array, limits: Limits) -> W
     `excess` adds up what the margins could gain before their last solves.
     """
 
-    def solve(free: str, masses: Array, fixed: Array) -> tuple[Array, Any, Array]:
+    def solve(free: str, masses: Array, fixed: Array) -> tuple[Array, Progress, Array | float]:
         search, before = solve_from(
             masses, _given(units, grid, fixed, free), getattr(grid, free), limits
         )
         return _cleaned(search.masses), search.progress, before
 
-    def sweep(state: tuple[Weights, Array]) -> tuple[Weights, Array]:
+    def sweep(state: tuple[Weights, Count]) -> tuple[Weights, Count]:
         (table, _, _, steps), count = state
         means, first, before = solve("mean", table.sum(axis=0), table.sum(axis=1))
         variances, second, between = solve("variance", table.sum(axis=1), means)
@@ -80,23 +81,24 @@ def fit_independent(units: Units, grid: Grid, table: Array, limits: Limits) -> W
             variances[:, None] * means, second.mean_log_density, excess, steps
         ), count + 1
 
-    def unfinished(state: tuple[Weights, Array]) -> Array:
+    def unfinished(state: tuple[Weights, Count]) -> Scalar:
         return (state[1] == 0) | (
             (state[0].excess > limits.tolerance / 2) & (state[1] < MAX_SWEEPS)
         )
 
-    start = Weights(table, np.float64(0), np.float64(0), np.int64(0))
-    return runner.loop(unfinished, sweep, (start, 0))[0]
+    start: tuple[Weights, Count] = Weights(table, np.float64(0), np.float64(0), np.int64(0)), 0
+    return runner.loop(unfinished, sweep, start)[0]
 
 
 @runner.kernel()
 def stationarity(units: Units, grid: Grid, table: Array) -> Array:
     """The excess of a product table: what the two margins could gain, one at a time."""
     means, variances = table.sum(axis=0), table.sum(axis=1)
-    return sum(
+    of_means, of_variances = (
         log_excess(_given(units, grid, fixed, free).matrix.slopes(masses)[0].max())
         for free, masses, fixed in (("mean", means, variances), ("variance", variances, means))
     )
+    return of_means + of_variances
 
 
 def _cleaned(masses: Array) -> Array:
@@ -116,7 +118,7 @@ def _given(units: Units, grid: Grid, fixed: Array, free: str) -> Units:
     points, (support, filled) = getattr(grid, free), xp.first_true(fixed > 0, len(fixed))
     size = block_rows(length(units.weights), len(points) // 4 + 1)
 
-    def of_block(rows: Any) -> tuple[Array, Array]:
+    def of_block(rows: Likelihoods) -> tuple[Array, Array]:
         def logs(slot: Array) -> Array:
             value = jnp.full_like(points, getattr(grid, other)[support[slot]])
             return log_kernels(rows, {free: points, other: value})

@@ -1,6 +1,7 @@
 """How far a loss is from a local minimum, in its own units, whatever those of its parameters."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +15,14 @@ MAX_PARAMETERS, MAX_CORRECTIONS = 2048, 6
 FLAT = 1e-9  # the curvature of a direction without effect, with the Hessian's diagonal at 1
 PROBES = 2.0 ** np.arange(-4, 7)
 
+Params: TypeAlias = Any  # whatever pytree of arrays the user's model takes
 
-def count_parameters(params: Any) -> int:
+
+def count_parameters(params: Params) -> int:
     return sum(np.size(leaf) for leaf in jax.tree.leaves(params))
 
 
-def predicted_gain(loss: Any, params: Any) -> tuple[float, Any]:
+def predicted_gain(loss: Callable[[Params], Array], params: Params) -> tuple[float, Params | None]:
     """What a Newton step would gain, or more if a probe does; and the best point probed, or None.
 
     Probes follow the most negative curvature, which may be a saddle's or only a flat ridge's.
@@ -40,12 +43,17 @@ def predicted_gain(loss: Any, params: Any) -> tuple[float, Any]:
     return max(gain, fall), points[values.argmin()] if fall > 0 else None
 
 
-def corrected(loss: Any, likeness: Any, params: Any, tolerance: float) -> tuple[Any, ...] | None:
-    """From a minimum of a cheap `likeness`, the parameters, value, gap and steps at one of `loss`.
+def corrected(
+    loss: Callable[[Params], Array],
+    surrogate: Callable[[Params], Array],
+    params: Params,
+    tolerance: Array | float,
+) -> tuple[Params, float, float, int] | None:
+    """From a minimum of a cheap `surrogate`, the parameters, value, gap and steps at one of `loss`.
 
-    Newton's method takes the real gradient and the likeness's curvature. None if it stalls.
+    Newton's method takes the real gradient and the surrogate's curvature. None if it stalls.
     """
-    spectrum, lowest = _spectrum(np.asarray(_derivatives(likeness, params)[1])), np.inf
+    spectrum, lowest = _spectrum(np.asarray(_derivatives(surrogate, params)[1])), np.inf
     flat, unravel = ravel_pytree(params)
     for steps in range(MAX_CORRECTIONS):
         value, gradient = map(np.asarray, _slope(loss, params := unravel(flat)))
@@ -58,7 +66,7 @@ def corrected(loss: Any, likeness: Any, params: Any, tolerance: float) -> tuple[
     return None
 
 
-def _spectrum(hessian: Array) -> tuple[Array, Array, Array]:
+def _spectrum(hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The scales that make the diagonal 1, and the curvatures and their directions in those."""
     diagonal = abs(np.diag(hessian))
     scale = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
@@ -66,8 +74,8 @@ def _spectrum(hessian: Array) -> tuple[Array, Array, Array]:
 
 
 def _newton(
-    gradient: Array, scale: Array, curvatures: Array, directions: Array
-) -> tuple[float, Array]:
+    gradient: np.ndarray, scale: np.ndarray, curvatures: np.ndarray, directions: np.ndarray
+) -> tuple[float, np.ndarray]:
     """The gain, and the step."""
     slopes = (scale * gradient) @ directions
     lengths = slopes / np.maximum(abs(curvatures), FLAT)
@@ -75,18 +83,18 @@ def _newton(
 
 
 @runner.kernel()
-def _slope(loss: Any, params: Any) -> tuple[Array, Array]:
+def _slope(loss: Callable[[Params], Array], params: Params) -> tuple[Array, Array]:
     value, gradient = jax.value_and_grad(loss)(params)
     return value, ravel_pytree(gradient)[0]
 
 
 @runner.kernel()
-def evaluate(loss: Any, params: Any) -> Array:
+def evaluate(loss: Callable[[Params], Array], params: Params) -> Array:
     return loss(params)
 
 
 @runner.kernel()
-def _derivatives(loss: Any, params: Any) -> tuple[Array, Array]:
+def _derivatives(loss: Callable[[Params], Array], params: Params) -> tuple[Array, Array]:
     flat, unravel = ravel_pytree(params)
     gradient, along = jax.linearize(jax.grad(lambda at: loss(unravel(at))), flat)
     return gradient, jax.lax.map(along, jnp.eye(len(flat)))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,11 @@ from jax import lax
 
 from jaxeb.core.arrays import Array, select
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
-from jaxeb.solvers.training.curvature import corrected, evaluate
+from jaxeb.solvers.training.curvature import Params, corrected, evaluate
 from jaxeb.solvers.training.stopping import HeldOut, Loss, Stationary
+
+if TYPE_CHECKING:
+    import optax
 
 ROUND = 20  # steps between looks at the whole loss
 BAD_ROUNDS = 3  # without a new best, after which the steps are halved
@@ -21,7 +24,7 @@ MINIBATCH_TOLERANCE = 0.05  # nats: a third of a standard error
 
 
 class Schedule(NamedTuple):
-    optimizer: Any
+    optimizer: "optax.GradientTransformation | None"
     batch_size: int | None
     patience: int
     max_steps: int
@@ -29,12 +32,18 @@ class Schedule(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    params: Any
+    params: Params
     convergence: Convergence
     history: dict[str, Array]
 
 
-def minimise(loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng: Any) -> Outcome:
+def minimise(
+    loss: Loss,
+    held_out: Loss | None,
+    params: Params,
+    plan: Schedule,
+    rng: np.random.Generator | None,
+) -> Outcome:
     from jaxeb.core.bars import tqdm
 
     loss = jax.device_put(loss)  # once, for all the rounds
@@ -83,27 +92,30 @@ def minimise(loss: Loss, held_out: Loss | None, params: Any, plan: Schedule, rng
     return Outcome(stop.params, convergence, {name: np.array(each) for name, each in columns})
 
 
-def minimise_by_way_of(likeness: Loss, loss: Loss, params: Any, plan: Schedule) -> Outcome:
-    """Minimise a cheap likeness of `loss`, and finish on `loss` itself."""
-    first = minimise(likeness, None, params, plan, None)
+def minimise_by_way_of(surrogate: Loss, loss: Loss, params: Params, plan: Schedule) -> Outcome:
+    """Minimise a cheap surrogate of `loss`, and finish on `loss` itself."""
+    first = minimise(surrogate, None, params, plan, None)
     tolerance = gap_tolerance(np.asarray(loss.weight))
     if not first.convergence.converged or not (
-        last := corrected(loss, likeness, first.params, tolerance)
+        last := corrected(loss, surrogate, first.params, tolerance)
     ):
         return minimise(loss, None, first.params, plan, None)
     params, value, gap, steps = last
     convergence = first.convergence.replace(
         gap=np.float64(gap), steps=first.convergence.steps + steps
     )
-    # The history is the likeness's, moved to end at the real loss.
+    # The history is the surrogate's, moved to end at the real loss.
     losses = first.history["loss"]
     return Outcome(params, convergence, first.history | {"loss": losses - losses.min() + value})
 
 
-def _rounds(size: int, batch_size: int | None, rng: np.random.Generator) -> Iterator[Any]:
+def _rounds(
+    size: int, batch_size: int | None, rng: np.random.Generator | None
+) -> Iterator[tuple[np.ndarray | None, int]]:
     """The rows of each step of a round, which is whole epochs, and the batches in an epoch."""
     while batch_size is None:
         yield None, 1
+    assert rng is not None
     batches = -(-size // batch_size)
     slots = np.append(np.arange(size), np.full(-size % batches, -1))
     while True:
@@ -112,20 +124,22 @@ def _rounds(size: int, batch_size: int | None, rng: np.random.Generator) -> Iter
 
 
 @functools.cache
-def _default_optimizer(exact: bool) -> Any:
+def _default_optimizer(exact: bool) -> "optax.GradientTransformation":
     import optax
 
     return optax.lbfgs() if exact else optax.adam(0.01)
 
 
-def _start(optimizer: Any, params: Any) -> tuple[Any, float]:
+def _start(
+    optimizer: "optax.GradientTransformation", params: Params
+) -> tuple["optax.OptState", float]:
     # Weak types would change at the first step, and compile the round again.
     state = jax.jit(optimizer.init)(params)
     return jax.tree.map(np.asarray, state), 1.0
 
 
 @functools.lru_cache
-def _searches(layout: Any) -> bool:
+def _searches(layout: jax.tree_util.PyTreeDef) -> bool:
     """Whether the optimiser has a line search, whose state holds a value and a gradient."""
     import optax
 
@@ -135,8 +149,13 @@ def _searches(layout: Any) -> bool:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _run(
-    optimizer: Any, searches: bool, loss: Loss, params: Any, state: Any, *round_: Array
-) -> tuple[Any, Any, Array, Array]:
+    optimizer: "optax.GradientTransformation",
+    searches: bool,
+    loss: Loss,
+    params: Params,
+    state: "optax.OptState",
+    *round_: Array,
+) -> tuple[Params, "optax.OptState", Array | int, Array]:
     import optax
 
     rate, rows, batches, limit = round_
@@ -145,7 +164,7 @@ def _run(
         params, state, count, previous, _ = carry
 
         # Optimisers are tuned for a mean over the rows.
-        def mean(at: Any) -> Array:
+        def mean(at: Params) -> Array:
             return (
                 loss(at) if rows is None else loss.of_batch(at, rows[count], batches)
             ) / loss.weight

@@ -37,7 +37,7 @@ class _Run(NamedTuple):
     step: Array
 
 
-def find_basins(objective: Objective, box: Box, least_batches: Array) -> Basins:
+def find_basins(objective: Objective, box: Box, least_batches: Array | int) -> Basins:
     size, units = len(box.floor), runner.total((objective.weights > 0).sum())
     # Single units make small basins, so few units, like many components, need more starts.
     least = 2.0 ** max(size - 3, 0) * jnp.clip((90 / units) ** 3, 1, 8)
@@ -53,13 +53,14 @@ def find_basins(objective: Objective, box: Box, least_batches: Array) -> Basins:
     def add_batch(state: tuple[Basins, Array]) -> tuple[Basins, Array]:
         basins, batch = state
         limit = box.limit(objective, jnp.fmin(guess_value, basins.values[0]))
-        starts = box.starts(batch, limit)
+        starts = jnp.asarray(box.starts(batch, limit))
         starts = starts.at[0].set(jnp.where(batch == 0, guess, starts[0]))
         ends = _score(objective, starts, box.floor, limit, FACE_STEPS * (batch % 2))
         return _merge(basins, ends, box.floor), batch + 1
 
     empty = Basins(jnp.zeros((MAX_BASINS, size)), jnp.full(MAX_BASINS, jnp.inf))
-    return lax.while_loop(unfinished, add_batch, (empty, 0))[0]
+    first: tuple[Basins, Array] = empty, jnp.asarray(0)
+    return lax.while_loop(unfinished, add_batch, first)[0]
 
 
 def _rough_guess(objective: Objective) -> Array:
@@ -103,11 +104,12 @@ def _score(
         return runs, done, count + 1
 
     zeros = jnp.zeros_like(starts)
-    runs = lax.while_loop(
-        lambda state: ~state[1] & (state[2] < MAX_STEPS),
-        advance_all,
-        (_Run(starts, jnp.full(BATCH, jnp.inf), zeros, zeros), False, 0),
-    )[0]
+    first: tuple[_Run, Array, Array] = (
+        _Run(starts, jnp.full(BATCH, jnp.inf), zeros, zeros),
+        jnp.asarray(False),
+        jnp.asarray(0),
+    )
+    runs = lax.while_loop(lambda state: ~state[1] & (state[2] < MAX_STEPS), advance_all, first)[0]
     return Basins(runs.point + runs.step, jnp.where(hopeless(runs), jnp.inf, runs.value))
 
 

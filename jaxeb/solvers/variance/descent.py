@@ -5,14 +5,17 @@ components >= 0 in that metric. The best mean within its bounds is put in at eve
 """
 
 import warnings
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxeb.core.arrays import Array
+from jaxeb.solvers.convergence import Flag
 from jaxeb.solvers.small import bounded_step, lifted
 from jaxeb.solvers.variance.profile import Expansion, Objective, expand, information_at, value_at
 
@@ -30,23 +33,27 @@ class Minimum(NamedTuple):
     stopped changing while the components still grew."""
 
     components: Array
-    value: Array
-    gap: Array
-    steps: Array
-    converged: Array
-    unbounded: Array
+    value: Array | float
+    gap: Array | float
+    steps: Array | int
+    converged: Flag
+    unbounded: Flag
 
-    def unfinished(self) -> Array:
+    @classmethod
+    def initial(cls, components: Array, value: float, gap: float) -> "Minimum":
+        return cls(components, value, gap, 0, np.False_, np.False_)
+
+    def unfinished(self) -> Flag:
         return ~self.converged & (self.steps < MAX_STEPS) & ~jnp.isnan(self.gap)
 
 
 def relative_size(step: Array, components: Array, floor: Array) -> Array:
     """A bound on the relative change in any unit's variance. See `Box` for `floor`."""
-    return (abs(step) / (components + floor)).sum(axis=-1)
+    return (jnp.abs(step) / (components + floor)).sum(axis=-1)
 
 
 def descend(objective: Objective, start: Array, floor: Array) -> Minimum:
-    def advance(carry: tuple[Minimum, Array]) -> tuple[Minimum, Array]:
+    def advance(carry: tuple[Minimum, Array | float]) -> tuple[Minimum, Array | float]:
         state, rate = carry
         components = state.components
         local = expand(objective, components, exact=True)
@@ -54,6 +61,7 @@ def descend(objective: Objective, start: Array, floor: Array) -> Minimum:
         step = bounded_step(metric, local.gradient, components)
         gap = abs(local.gradient @ step + step @ metric @ step / 2)
         size = relative_size(step, components, floor)
+        assert local.magnitude is not None
         short, flat = convex & (size < SHORT_SIZE), gap <= ROUNDING * local.magnitude
         # The information can overstate the curvature many times over, so its steps may grow.
         rate = jnp.where(convex, FIRST_RATE, jnp.maximum(rate, FIRST_RATE))
@@ -69,8 +77,8 @@ def descend(objective: Objective, start: Array, floor: Array) -> Minimum:
         value = local.value - gap * short
         return Minimum(moved, value, gap, state.steps + 1, converged, unbounded), rate
 
-    first = Minimum(start, jnp.inf, jnp.inf, 0, False, False)
-    return lax.while_loop(lambda carry: carry[0].unfinished(), advance, (first, FIRST_RATE))[0]
+    first: tuple[Minimum, Array | float] = Minimum.initial(start, jnp.inf, jnp.inf), FIRST_RATE
+    return lax.while_loop(lambda carry: carry[0].unfinished(), advance, first)[0]
 
 
 def _metric(
@@ -132,7 +140,7 @@ def _projected_gradient(
     return components_at(point), state.stepsize
 
 
-def _jaxopt() -> Any:
+def _jaxopt() -> ModuleType:
     """Imported on first use, because it takes a third as long to load as JAX does."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="JAXopt is no longer maintained")

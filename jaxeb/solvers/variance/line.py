@@ -57,7 +57,7 @@ def sweep_line(objective: Objective, floor: Array) -> Basins:
 def _cubic_minima(rise: Array, left: Array, right: Array) -> Array:
     """Where in (0, 1] a cubic with this rise and these end slopes has a minimum, or else NaN."""
     rise, left, right = jnp.array([rise, left, right]) / (
-        abs(rise) + abs(left) + abs(right) + 1e-300
+        jnp.abs(rise) + jnp.abs(left) + jnp.abs(right) + 1e-300
     )
     square, linear = 3 * (left + right - 2 * rise), 6 * rise - 4 * left - 2 * right
     root = jnp.sqrt(linear**2 - 4 * square * left)

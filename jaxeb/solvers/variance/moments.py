@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxeb.core.arrays import Array
@@ -49,17 +50,17 @@ def match_moments(objective: Objective) -> Minimum:
         mean = best_mean(objective, components)
         misfit = mean.coef - (last.coef + step)
         gap = misfit @ mean.curvature @ misfit / 2
-        converged = (gap <= MATCHED * count) | (abs(misfit) <= ROUNDING).all()
+        converged = (gap <= MATCHED * count) | (jnp.abs(misfit) <= ROUNDING).all()
 
         # A secant that would lengthen the step by much is not trusted, and the step grows slowly.
         explained, direction = last.inverse @ (last.misfit - misfit), mean_metric @ step
         secant = jnp.outer(step - explained, direction @ last.inverse) / (direction @ explained)
         trusted = direction @ explained > 0.7 * direction @ step
         inverse = last.inverse + jnp.where(trusted, secant, (point.steps > 0) * last.inverse / 4)
-        found = Minimum(components, 0.0, gap, point.steps + 1, converged, False)
+        found = Minimum(components, 0.0, gap, point.steps + 1, converged, np.False_)
         return found, _Broyden(last.coef + step, misfit, inverse)
 
     coef = best_mean(objective.replace(noise=jnp.ones_like(objective.noise)), zeros).coef
-    start = Minimum(zeros, 0.0, jnp.inf, 0, False, False)
+    start = Minimum.initial(zeros, 0.0, jnp.inf)
     first = _Broyden(coef, jnp.zeros_like(coef), jnp.eye(len(coef)))
     return lax.while_loop(lambda state: state[0].unfinished(), advance, (start, first))[0]

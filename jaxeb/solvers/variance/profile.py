@@ -1,12 +1,13 @@
 """An objective as a function of the variance components alone, and its derivatives."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Tree
 from jaxeb.core.pytree import Pytree
 from jaxeb.core.sums import Requests, Rows, sums, weighted_sum
 from jaxeb.solvers.small import invert
@@ -24,7 +25,7 @@ class Objective(Pytree):
     weights: Array
     mean_terms: Rows
     variance_terms: Rows
-    used: Array | None  # past which the units are padding
+    used: Array | np.int64 | int | None  # past which the units are padding
 
     # Whether to add half the log-determinant of the curvature in `coef`, as REML does.
     restricted: ClassVar[bool] = False
@@ -43,7 +44,7 @@ class Objective(Pytree):
         """Bounds on the first coefficient, if it could ever reach them."""
         return None
 
-    def sums(self, requests: Callable[[Any], Requests]) -> list[Array]:
+    def sums(self, requests: Callable[[Self], Requests]) -> list[Array]:
         return sums(requests, self, self.used)
 
     def spread(self, components: Array) -> Array:
@@ -77,7 +78,7 @@ class Expansion(NamedTuple):
     value: Array
     gradient: Array
     curvature: Array
-    magnitude: Array
+    magnitude: Array | None
 
 
 def best_mean(objective: Objective, components: Array) -> Mean:
@@ -100,17 +101,19 @@ def best_mean(objective: Objective, components: Array) -> Mean:
     return Mean(coef, matrix, pivots, inverse)
 
 
-def restriction(objective: Objective, components: Array) -> Array:
+def restriction(objective: Objective, components: Array) -> Array | float:
     if not objective.restricted:
         return 0.0
     return jnp.log(best_mean(objective, components).pivots).sum() / 2
 
 
-def lower_bound(objective: Objective, components: Array) -> Array:
+def lower_bound(objective: Objective, components: Array) -> Array | float:
     """The objective is no less than this wherever every component is at least as large."""
     if not objective.even:
         return -jnp.inf
-    (least,) = objective.sums(lambda u: [(u.weights * u.loss(0.0, u.spread(components)),)])
+    (least,) = objective.sums(
+        lambda u: [(u.weights * u.loss(jnp.asarray(0.0), u.spread(components)),)]
+    )
     return least + restriction(objective, components)
 
 
@@ -141,7 +144,7 @@ def expand(objective: Objective, components: Array, exact: bool) -> Expansion:
         if exact:
             second = [
                 (weights * curvature, terms, terms),
-                (weights * abs(loss),),
+                (weights * jnp.abs(loss),),
                 (weights * mixed, units.mean_terms, terms),
             ]
         else:
@@ -160,10 +163,10 @@ def expand(objective: Objective, components: Array, exact: bool) -> Expansion:
     return Expansion(value, gradient, curvature, totals[3] if exact else None)
 
 
-def _information(units: Objective, spread: Array) -> tuple[Any, ...]:
+def _information(units: Objective, spread: Array) -> tuple[Array, Rows, Rows]:
     return units.weights * units.information(spread), units.variance_terms, units.variance_terms
 
 
-def _with_slope(function: Callable[[Array], Any], x: Array) -> tuple[Any, Any]:
+def _with_slope(function: Callable[[Array], Tree], x: Array) -> tuple[Tree, Tree]:
     """The value and the derivative of an elementwise function."""
     return jax.jvp(function, (x,), (jnp.ones_like(x),))

@@ -34,13 +34,13 @@ def global_minimum(objective: Objective) -> Minimum:
 
         return lax.fori_loop(0, basins.found(), try_basin, best)
 
-    def search_in(units: Objective, least_batches: Array) -> Basins:
+    def search_in(units: Objective, least_batches: Array | int) -> Basins:
         if len(box.floor) == 1:
             return sweep_line(units, box.floor)
         return find_basins(units, box, least_batches)
 
     basins = search_in(sample, least_batches=1)
-    nothing = Minimum(box.floor * jnp.nan, jnp.inf, jnp.nan, 0, False, False)
+    nothing = Minimum.initial(box.floor * jnp.nan, jnp.inf, jnp.nan)
     if sample is objective:
         return descend_into(basins, nothing)
 
@@ -56,8 +56,9 @@ def global_minimum(objective: Objective) -> Minimum:
         return (basins.found() > 1) | moved | (box.ceiling > WIDE * box.floor)[0]
 
     # As a loop, so that the descent is compiled once.
-    def search(state: tuple[Array, Minimum]) -> tuple[Array, Minimum]:
+    def search(state: tuple[Array | int, Minimum]) -> tuple[Array | int, Minimum]:
         stage, best = state
         return stage + 1, descend_into(lax.cond(stage == 0, lambda: basins, search_again), best)
 
-    return lax.while_loop(lambda s: s[0] < 1 + is_suspect(s[1]), search, (0, nothing))[1]
+    first: tuple[Array | int, Minimum] = 0, nothing
+    return lax.while_loop(lambda s: s[0] < 1 + is_suspect(s[1]), search, first)[1]
