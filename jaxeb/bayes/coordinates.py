@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.pytree import Pytree
 from jaxeb.estimators.normal.standard_form import StandardForm
 from jaxeb.solvers.variance.profile import Objective, best_mean
@@ -70,7 +70,7 @@ class WeightCoordinates(Coordinates):
     """
 
     initial: Sites
-    units: Array
+    units: Scalar
     concentration: Array
     coef: Array
     root: Array
@@ -79,10 +79,10 @@ class WeightCoordinates(Coordinates):
     def of(
         cls,
         initial: Sites,
-        units: Array,
+        units: float,
         concentration: Array,
-        coef: Array = (),
-        covariance: Array = (),
+        coef: Array | tuple[()] = (),
+        covariance: Array | tuple[()] = (),
     ) -> Self:
         root = np.linalg.cholesky(np.reshape(covariance, (len(coef), len(coef))))
         return cls(
@@ -104,7 +104,7 @@ class WeightCoordinates(Coordinates):
             total = roots @ roots
             sites[name] = roots**2 / total
             log_jacobian += jnp.log(roots * jax.nn.sigmoid(raw) * jnp.cosh(tail)).sum()
-            # A weight that would underflow is held up, and its Dirichlet density is made good.
+            # A weight that would underflow is floored, and its Dirichlet density is made good.
             log_jacobian += 2 * self.concentration * jnp.mean(exact - raw)
             # The sum is free to have any distribution, and takes a gamma one.
             log_jacobian += (self.units - len(raw)) * jnp.log(total) - total

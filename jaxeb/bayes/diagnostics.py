@@ -4,7 +4,7 @@ import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy import special, stats
 
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Scalar
 from jaxeb.solvers.convergence import Convergence, Status
 
 # The first two are the advice of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
@@ -18,10 +18,10 @@ class Diagnostics(Convergence):
     For SVI, `ess` and `pareto_k` describe the importance weights. What does not apply is NaN.
     """
 
-    r_hat: Array
-    ess: Array
-    divergences: Array
-    pareto_k: Array
+    r_hat: Scalar
+    ess: Scalar
+    divergences: Scalar
+    pareto_k: Scalar
 
     @classmethod
     def of_chains(cls, values: np.ndarray, divergences: int) -> "Diagnostics":
@@ -49,7 +49,7 @@ class Diagnostics(Convergence):
         return cls._of(Status.CONVERGED if sound else Status.POOR_GUIDE, steps, np.nan, ess, 0, k)
 
     @classmethod
-    def _of(cls, status: Status, steps: int, *figures: Array) -> "Diagnostics":
+    def _of(cls, status: Status, steps: int, *figures: Scalar) -> "Diagnostics":
         converged = np.bool_(status == Status.CONVERGED)
         return cls(converged, np.float64(np.nan), steps, np.int64(status), *figures)
 

@@ -1,15 +1,14 @@
 """A Dirichlet prior on the mixing weights of a grid, for any family."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.bayes.coordinates import WeightCoordinates
 from jaxeb.bayes.fits import UNIT_DRAWS, Averaging, BayesFit
 from jaxeb.bayes.models import dirichlet_model
 from jaxeb.bayes.sampling import Sampler, Target, sample
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, fine_size_class, pad, take
+from jaxeb.core.arrays import Array, Scalar, fine_size_class, pad, take
 from jaxeb.core.checks import as_number, as_weights, require_concrete
 from jaxeb.core.findings import enforce
 from jaxeb.core.pytree import Static
@@ -31,10 +30,10 @@ WATCHED = 9  # quantiles of the prior
 @runner.host_entry
 def dirichlet(
     data: Data,
-    grid: Any = None,
-    weights: Any = None,
+    grid: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     *,
-    key: Any = 0,
+    key: int | Array = 0,
     concentration: float = CONCENTRATION,
     method: str = "nuts",
     draws: int | None = None,
@@ -88,7 +87,7 @@ def dirichlet(
     return fit.replace(_mcmc=mcmc)
 
 
-def as_concentration(concentration: Any) -> Array:
+def as_concentration(concentration: Scalar) -> Array:
     if not (value := np.asarray(as_number("concentration", concentration))) > 0:
         raise ValueError(f"concentration must be positive; got {concentration}")
     return value

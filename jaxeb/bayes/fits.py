@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.checks import as_level
 from jaxeb.core.pytree import Static
 from jaxeb.families.base import Data
+from jaxeb.priors.base import Distribution
 from jaxeb.priors.draws import DiscreteDraws, PanelDraws
 from jaxeb.priors.posterior import Posterior
 from jaxeb.priors.terms import Terms
@@ -22,12 +24,12 @@ UNIT_DRAWS, PANEL_DRAWS = 1000, 250
 
 
 class Averaging(Procedure):
-    weights: Array = 1.0
+    weights: Scalar = 1.0
 
-    def frequencies(self) -> Array:
+    def frequencies(self) -> Scalar:
         return self.weights
 
-    def feedback(self, fit: Any) -> Array:
+    def feedback(self, fit: Fit) -> Scalar:
         """Tweedie's formula holds for the whole posterior, so its variance has the feedback."""
         return 0.0
 
@@ -68,7 +70,7 @@ class BayesNormalFit(_Sampled, NormalFit):
         values = self.draws.get("delta", self.delta[None])
         return np.diff(np.quantile(values, [0.15866, 0.84134], axis=0), axis=0)[0] / 2
 
-    def _prior_for(self, terms: Terms) -> Any:
+    def _prior_for(self, terms: Terms) -> Distribution:
         return self.prior.of_new_units().replace(terms=terms)
 
 
@@ -81,11 +83,11 @@ class BayesPanelFit(_Sampled, PanelFit):
     draws: dict[str, Array]
     drawn: PanelDraws
 
-    def profile(self, coefs: Any) -> Array:
+    def profile(self, coefs: ArrayLike) -> Array:
         raise TypeError("full Bayes has no profile likelihood; see fit.draws['coef']")
 
     @runner.host_entry
-    def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:  # type: ignore[override]
+    def coef_interval(self, level: Scalar = 0.95) -> tuple[Array, Array]:  # type: ignore[override]
         """The ends of each coefficient's central credible interval."""
         level = as_level(level)
         if not len(self.coef):
@@ -93,6 +95,6 @@ class BayesPanelFit(_Sampled, PanelFit):
         lower, upper = np.quantile(self.draws["coef"], [(1 - level) / 2, (1 + level) / 2], axis=0)
         return lower, upper
 
-    def _view(self, name: str, new_data: Any) -> Posterior:
+    def _view(self, name: str, new_data: Data | None) -> Posterior:
         prior = self.drawn.replace(view=Static(name), seen=Static(new_data is None))
         return Posterior.unchecked(prior=prior, data=self._panel(new_data))

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+from numpy.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro.distributions.transforms import AffineTransform
 
 from jaxeb.core import xp
-from jaxeb.core.arrays import Array, median_where
+from jaxeb.core.arrays import Array, Scalar, median_where
 from jaxeb.core.sums import weighted_sum
 from jaxeb.families.normal import NormalData
 from jaxeb.families.panel import PanelData
@@ -26,10 +27,10 @@ MEAN_WIDTH, SD_WIDTH = 10.0, 2.0
 
 def normal_hyperpriors(
     data: NormalData,
-    variance_terms: Any = None,
-    base_variance: Any = 1.0,
-    mean_terms: Any = None,
-    delta: Any = None,
+    variance_terms: ArrayLike | None = None,
+    base_variance: ArrayLike = 1.0,
+    mean_terms: ArrayLike | None = None,
+    delta: ArrayLike | None = None,
 ) -> dict[str, Any]:
     """Weak priors in the data's own units.
 
@@ -65,11 +66,11 @@ def normal_hyperpriors(
 
 def normal_model(
     data: NormalData,
-    variance_terms: Any = None,
-    base_variance: Any = 1.0,
-    mean_terms: Any = None,
-    mu: Any = None,
-    delta: Any = None,
+    variance_terms: ArrayLike | None = None,
+    base_variance: ArrayLike = 1.0,
+    mean_terms: ArrayLike | None = None,
+    mu: Scalar | None = None,
+    delta: Scalar | None = None,
     hyperpriors: dict[str, Any] | None = None,
 ) -> Normal:
     """The model of `eb.sure`, under `normal_hyperpriors` by default. It returns the units' prior.
@@ -102,7 +103,7 @@ def normal_model(
     return Normal.unchecked(mean=mean, var=spread)
 
 
-def dirichlet_model(likelihoods: Array, concentration: Any = 1.0, counts: Any = 1.0) -> Array:
+def dirichlet_model(likelihoods: Array, concentration: Scalar = 1.0, counts: Scalar = 1.0) -> Array:
     """A Dirichlet prior on the "weights" of the columns of a matrix, units by atoms.
 
     `concentration` is shared equally among the atoms, and `counts` says how many units each row
@@ -117,10 +118,10 @@ def panel_model(
     panel: PanelData,
     grid: tuple[Array, Array],
     prior: str = "independent",
-    concentration: Any = 1.0,
-    coef_prior: Any = None,
-    centre: Array = 0.0,
-    likelihoods: Any = None,
+    concentration: Scalar = 1.0,
+    coef_prior: dist.Distribution | None = None,
+    centre: Scalar = 0.0,
+    likelihoods: tuple[Array, Array] | None = None,
 ) -> Array:
     """The model of `eb.panel_npmle`, with Dirichlet priors. It returns the table of the weights,
     variances by means.
@@ -151,7 +152,7 @@ def panel_model(
 
 
 def panel_likelihoods(
-    panel: PanelData, grid: Any, coef: Array, centre: Array
+    panel: PanelData, grid: Any, coef: Array, centre: Scalar
 ) -> tuple[Array, Array]:
     """Pairs by units, and the log of the scale that was divided out of each unit."""
     adjusted = panel.adjusted(coef, centre)
@@ -159,5 +160,5 @@ def panel_likelihoods(
     return scaled, log_scale + adjusted.log_constant()
 
 
-def _sample_weights(name: str, count: int, concentration: Array) -> Array:
+def _sample_weights(name: str, count: int, concentration: Scalar) -> jax.Array:
     return numpyro.sample(name, dist.Dirichlet(np.ones(count) * concentration / count))

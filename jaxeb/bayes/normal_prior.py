@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 from numpyro import distributions as dist
 
 from jaxeb.bayes.coordinates import NormalCoordinates
@@ -32,13 +33,13 @@ SHELF = 4.0  # nats
 @runner.host_entry
 def normal(
     data: NormalData,
-    variance_terms: Any = None,
-    base_variance: Any = 1.0,
-    mean_terms: Any = None,
-    mu: Any = None,
-    delta: Any = None,
+    variance_terms: ArrayLike | None = None,
+    base_variance: ArrayLike = 1.0,
+    mean_terms: ArrayLike | None = None,
+    mu: ArrayLike | None = None,
+    delta: ArrayLike | None = None,
     *,
-    key: Any = 0,
+    key: int | Array = 0,
     hyperpriors: dict[str, Any] | None = None,
     method: str = "nuts",
     draws: int | None = None,
@@ -82,7 +83,7 @@ def _arguments(model: Model, *hyperpriors: Any) -> tuple[Any, ...]:
     return model.data, variance, terms.base, mean, model.mu, model.delta, *hyperpriors
 
 
-def _replaced(priors: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def _replaced(priors: dict[str, Any], given: dict[str, dist.Distribution]) -> dict[str, Any]:
     for name, prior in given.items():
         if name not in priors:
             raise ValueError(f"hyperpriors may have 'mu', 'coef' and 'sds'; got {name!r}")
@@ -99,7 +100,7 @@ def _replaced(priors: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
 
 
 @jax.jit
-def _coordinates(model: Model, fitted: Array, widest: Array) -> NormalCoordinates:
+def _coordinates(model: Model, fitted: jax.Array, widest: Array) -> NormalCoordinates:
     form = standardise(model.data, model.terms, model.mu, model.delta)
     objective = objective_of(Likelihood, form, model)
     components = fitted[: len(form.to_components)] / form.scale**2

@@ -1,9 +1,10 @@
 """Dirichlet priors on the distributions of a panel's means and variances."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from numpyro import distributions as dist
 
 from jaxeb.bayes.coordinates import WeightCoordinates
@@ -12,12 +13,12 @@ from jaxeb.bayes.fits import PANEL_DRAWS, Averaging, BayesPanelFit
 from jaxeb.bayes.models import MEAN_WIDTH, panel_likelihoods, panel_model
 from jaxeb.bayes.sampling import Run, Sampler, Target, sample
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, fine_size_class, pad
+from jaxeb.core.arrays import Array, Scalar, fine_size_class, pad
 from jaxeb.core.checks import require_concrete
 from jaxeb.core.pytree import Static
 from jaxeb.estimators.panel import grids
 from jaxeb.estimators.panel.pilot import check_covariates, typical_variance
-from jaxeb.estimators.panel.plan import Plan
+from jaxeb.estimators.panel.plan import Pilot, Plan
 from jaxeb.estimators.panel.review import require_panel, review_panel
 from jaxeb.families.panel import PanelData
 from jaxeb.priors.draws import PanelDraws
@@ -31,10 +32,10 @@ MAX_ENTRIES = 2**23
 def panel(
     panel: PanelData,
     prior: str = "independent",
-    grid: Any = None,
+    grid: Sequence[ArrayLike | None] | None = None,
     *,
-    key: Any = 0,
-    concentration: float = CONCENTRATION,
+    key: int | Array = 0,
+    concentration: Scalar = CONCENTRATION,
     method: str = "nuts",
     draws: int | None = None,
     warmup: int = 300,
@@ -83,7 +84,7 @@ def panel(
     return fit.replace(estimate=fit.posterior()["mean"].mean)
 
 
-def _grid(units: PanelData, plan: Plan) -> tuple[Grid, Any]:
+def _grid(units: PanelData, plan: Plan) -> tuple[Grid, Pilot]:
     """By default, every second mean and every third variance of the joint NPMLE's grid."""
     plan = plan.replace(independent=Static(False))
     pilot = plan.pilot(units)
@@ -97,7 +98,7 @@ def _grid(units: PanelData, plan: Plan) -> tuple[Grid, Any]:
     return Grid(means, variances), pilot
 
 
-def _coef_prior(units: PanelData) -> Any:
+def _coef_prior(units: PanelData) -> dist.Distribution:
     """Weak, in the units of y and of each covariate."""
     shares = units.precision / units.precision.sum()
     between = shares @ (units.covariate_mean - units.covariate_centre()) ** 2

@@ -19,7 +19,7 @@ from numpyro.infer.util import log_density
 
 from jaxeb.bayes.coordinates import Coordinates, Sites
 from jaxeb.bayes.diagnostics import Diagnostics
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.checks import as_count, as_level
 from jaxeb.core.pytree import Pytree, Static
 from jaxeb.priors.base import as_key
@@ -40,7 +40,13 @@ class Sampler(NamedTuple):
 
     @classmethod
     def checked(
-        cls, key: Any, method: Any, draws: Any, warmup: Any, chains: Any, target: Any
+        cls,
+        key: int | Array,
+        method: str,
+        draws: int | None,
+        warmup: int,
+        chains: int,
+        target: Scalar,
     ) -> "Sampler":
         if method not in ("nuts", "svi"):
             raise ValueError(f"method must be 'nuts' or 'svi'; got {method!r}")

@@ -19,6 +19,7 @@ from jaxeb.core.checks import as_level
 from jaxeb.core.findings import Findings, RowError
 from jaxeb.estimators.panel.review import review_rows
 from jaxeb.estimators.review import review_missing
+from jaxeb.families.base import Data
 
 NOT_CONVERGED = 3
 SETTINGS = (
@@ -119,7 +120,9 @@ def _read(
     return data, values, table, rows
 
 
-def _results(fit: Any, new_data: Any, terms: dict[str, Any], options: Any) -> dict[str, Any]:
+def _results(
+    fit: Any, new_data: Data | None, terms: dict[str, Any], options: argparse.Namespace
+) -> dict[str, Any]:
     if options.level is not None:
         if isinstance(fit, eb.Rule):
             raise ValueError("--level does not apply to a rule, which has no intervals")
@@ -130,7 +133,7 @@ def _results(fit: Any, new_data: Any, terms: dict[str, Any], options: Any) -> di
     return {options.prefix + name: values for name, values in results.items()}
 
 
-def _status(fit: Any) -> int:
+def _status(fit: object) -> int:
     return 0 if not hasattr(fit, "convergence") or fit.convergence.converged else NOT_CONVERGED
 
 

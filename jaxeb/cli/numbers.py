@@ -37,9 +37,9 @@ def parse_columns(table: Table, names: list[str], decimal: str | None) -> dict[s
     return found | {n: np.fmax(found[n], _parse_column(n, c, decimal)) for n, c in texts.items()}
 
 
-def _decimal_mark(columns: Mapping[str, pl.Series], doubtful: str) -> str:
+def _decimal_mark(columns: Mapping[str, pl.Series], marks: str) -> str:
     """The mark that some cell proves. Only 1,234 and its like can be read both ways."""
-    if not any(cells.str.contains(doubtful).any() for cells in columns.values()):
+    if not any(cells.str.contains(marks).any() for cells in columns.values()):
         return "."
     ambiguous = None
     for name, cells in columns.items():

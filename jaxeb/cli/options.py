@@ -1,6 +1,7 @@
 """The command's options."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -61,7 +62,7 @@ def _add_input(command: argparse.ArgumentParser) -> None:
     add("--base-variance", metavar="COL|N", help="its first term (default: 1)")
 
 
-def _add_model(add: Any) -> None:
+def _add_model(add: Callable[..., argparse.Action]) -> None:
     add(
         "--method",
         type=lambda name: name.lower().replace("-", "_"),
@@ -84,7 +85,7 @@ def _add_model(add: Any) -> None:
     add("--seed", dest="key", type=int, metavar="N", help="for full Bayes (default: 0)")
 
 
-def _add_output(command: argparse.ArgumentParser) -> Any:
+def _add_output(command: argparse.ArgumentParser) -> Callable[..., argparse.Action]:
     add = command.add_argument_group("output").add_argument
     add("--out", type=Path, metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: print)")
     add("--level", type=float, metavar="X", help="of the intervals (default: 0.95)")

@@ -1,6 +1,7 @@
 """Spreadsheets, whose cells keep their types."""
 
 import itertools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +68,9 @@ def _sheet_table(header: list[str], rows: list[list[Any]], top: int) -> Table:
     return table
 
 
-def _text(cell: Any) -> str:
+def _text(cell: object) -> str:
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
-def _listed(names: Any) -> str:
+def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from jaxeb.core.arrays import Array
 from jaxeb.core.findings import RowError, name_rows
 
 HEADER_WITHIN = 100  # lines
@@ -34,7 +35,7 @@ class Table:
             raise ValueError(f"{len(found)} columns are named {name!r}; rename all but one")
         return found[0]
 
-    def name_lines(self, rows: np.ndarray) -> str:
+    def name_lines(self, rows: Array) -> str:
         return name_rows(self.lines[rows], self.noun)
 
     def with_numbers(self, parsed: Mapping[str, np.ndarray]) -> Self:

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 import jaxeb as eb
 from jaxeb.cli.reading import PARQUET, SPREADSHEETS
@@ -51,7 +52,7 @@ def check_table(table: Table, added: Collection[str], out: Path | None) -> None:
             raise ValueError(f"column {name!r} is {column.dtype}, which needs --out FILE.parquet")
 
 
-def write_table(table: Table, added: Mapping[str, Any], out: Path | None) -> None:
+def write_table(table: Table, added: Mapping[str, ArrayLike], out: Path | None) -> None:
     """Write the table with more columns, to standard output or as the name of `out` says."""
     check_table(table, added, out)
     results = [pl.Series(np.asarray(values)).fill_nan(None) for values in added.values()]
@@ -122,7 +123,7 @@ def _write_sheet(table: Table, file: BinaryIO) -> None:
                     raise ValueError(f"row {row + 1} is too long for a sheet; write .csv")
 
 
-def _is_sheet_number(cell: Any) -> bool:
+def _is_sheet_number(cell: object) -> bool:
     if isinstance(cell, int):
         return abs(cell) < 10**SHEET_DIGITS
     return isinstance(cell, float) and math.isfinite(cell)

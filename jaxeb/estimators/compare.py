@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +24,7 @@ PER_UNIT = ("mean_terms", "variance_terms", "base_variance", "covariates")
 
 @runner.host_entry
 def compare(
-    data: Data, estimators: Mapping[str, Callable[..., Fit]], folds: int = 10, key: Any = 0
+    data: Data, estimators: Mapping[str, Callable[..., Fit]], folds: int = 10, key: int | Array = 0
 ) -> "pd.DataFrame":
     """One table of cross-validated log-likelihood, best first.
 
@@ -63,7 +63,9 @@ def compare(
     return table.sort_values("log_likelihood", ascending=False, kind="stable")
 
 
-def _scores(name: str, estimator: Any, data: Data, used: Array, parts: list[Array]) -> Array:
+def _scores(
+    name: str, estimator: Callable[..., Fit], data: Data, used: Array, parts: Sequence[Array]
+) -> Array:
     given = estimator.keywords if isinstance(estimator, functools.partial) else {}
     if given.get("weights") is not None:
         raise ValueError(f"{name!r} has weights, but a row cannot be split among folds: repeat it")

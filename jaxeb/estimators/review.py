@@ -1,7 +1,7 @@
 """What every estimator tells its user about the units that it was given."""
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.findings import rows_where, warn
 from jaxeb.families.base import Data
 
@@ -14,7 +14,7 @@ def review_missing(data: Data, fallback: str) -> None:
 
 def review_units(
     data: Data,
-    weights: Array | None = None,
+    weights: Scalar | None = None,
     parameters: int = 0,
     fallback: str = "the prior as their posterior",
 ) -> None:
@@ -33,7 +33,7 @@ def _report_missing(missing: Array, fallback: str) -> None:
 
 
 @runner.inspects
-def _review(data: Data, weights: Array | None, parameters: int, fallback: str) -> None:
+def _review(data: Data, weights: Scalar | None, parameters: int, fallback: str) -> None:
     missing, weights = runner.aligned((data.missing(), weights))
     used = ~missing if weights is None else ~missing & (weights > 0)
     count = int(xp.count_nonzero(used))

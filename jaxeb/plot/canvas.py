@@ -9,9 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.typing import ColorType
 
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array
+from jaxeb.families.base import Data
 from jaxeb.results.fit import Fit
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.results.panel_fit import PanelFit
@@ -31,7 +33,7 @@ _NEEDS = {
 class Layer(NamedTuple):
     label: str | None
     fit: Any
-    color: Any
+    color: ColorType
 
 
 def layers_of(fits: Fits, plot: str, kind: type = Result) -> list[Layer]:
@@ -99,12 +101,12 @@ def log_scale(ax: Axes, side: str) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def plain(text: Any) -> str:
+def plain(text: object) -> str:
     """Text that matplotlib will not read as mathematics."""
     return str(text).replace("$", r"\$")
 
 
-def dots(ax: Axes, x: Array, y: Array, color: Any) -> Any:
+def dots(ax: Axes, x: Array, y: Array, color: ColorType) -> Line2D:
     """Points that grow smaller and fainter as they grow many."""
     many = max(1.0, len(x) / 50)
     size, alpha = max(1.2, 5 / many**0.25), max(0.2, many**-0.2)
@@ -112,15 +114,14 @@ def dots(ax: Axes, x: Array, y: Array, color: Any) -> Any:
     return ax.plot(x, y, "o", color=color, **style)[0]  # type: ignore[arg-type]
 
 
-def observed(fit: Any) -> tuple[Any, Array]:
+def observed(fit: Result) -> tuple[Any, Array]:
     """The data, less any covariates' effects, and how many units each row stands for."""
-    data = fit.data
-    data = data.adjusted(fit.coef) if isinstance(fit, PanelFit) else data
+    data = fit.data.adjusted(fit.coef) if isinstance(fit, PanelFit) else fit.data
     counts = fit.procedure.frequencies() if isinstance(fit, Fit) else 1.0
     return data, counts * ~np.asarray(data.missing())
 
 
-def raw_estimates(data: Any) -> np.ndarray:
+def raw_estimates(data: Data) -> np.ndarray:
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.where(np.asarray(data.missing()), np.nan, np.asarray(data.raw()))
 
@@ -136,8 +137,8 @@ def view(values: Array, tail: float = TAIL, margin: float = 0.05) -> tuple[float
         inner = np.quantile(values, [tail, 1 - tail])
         reach = np.ptp(inner) / 4 or high - low
         low, high = max(low, inner[0] - reach), min(high, inner[1] + reach)
-    room = margin * (high - low) or 0.1 * abs(low) or 1.0
-    return low - room, high + room
+    padding = margin * (high - low) or 0.1 * abs(low) or 1.0
+    return low - padding, high + padding
 
 
 def noting_outside(label: str, values: Array, limits: tuple[float, float]) -> str:

@@ -1,17 +1,19 @@
 """What the solvers optimise, and how near they come."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 from matplotlib.axes import Axes
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, take
+from jaxeb.core.arrays import Array, Scalar, take
 from jaxeb.core.blocks import sum_rows
 from jaxeb.estimators.nonparametric.derivatives import NpmleProcedure
 from jaxeb.estimators.normal.criteria import risk_estimate
 from jaxeb.estimators.normal.derivatives import NormalProcedure
+from jaxeb.families.base import Data
+from jaxeb.families.normal import NormalData
 from jaxeb.plot.canvas import (
     GUIDE,
     Fits,
@@ -24,8 +26,10 @@ from jaxeb.plot.canvas import (
     view,
 )
 from jaxeb.plot.priors import priors_at
+from jaxeb.priors.discrete import Discrete
 from jaxeb.priors.located import Located
 from jaxeb.priors.posterior import Posterior
+from jaxeb.priors.terms import Terms
 from jaxeb.results.fit import Fit
 from jaxeb.results.normal_fit import NormalFit
 from jaxeb.results.panel_fit import PanelFit
@@ -52,8 +56,8 @@ def certificate(fits: Fits, ax: Axes | None = None) -> Axes:
     ax.axhline(1.0, **GUIDE)  # type: ignore[arg-type]
     every = np.concatenate([slopes for _, slopes, _ in curves])
     low, high = np.quantile(every, 0.2), np.clip(every.max(), 1.0, HIGHEST_SLOPE)
-    room = max(high - low, 1e-6)
-    ax.set_ylim(max(0.0, min(low, 1.0) - 0.3 * room), high + 0.15 * room)
+    extent = max(high - low, 1e-6)
+    ax.set_ylim(max(0.0, min(low, 1.0) - 0.3 * extent), high + 0.15 * extent)
     ax.ticklabel_format(axis="y", useOffset=False)
     return finish(ax, "Effect", "D", entries)
 
@@ -76,8 +80,8 @@ def convergence(fits: Fits, ax: Axes | None = None) -> Axes:
 def mgs(fits: Fits, ax: Axes | None = None, *, x: str | None = None, y: str | None = None) -> Axes:
     """Contours of the first fit's risk estimate over two hyperparameters, with each fit's point.
 
-    `x` and `y` are names such as "mu", "lam", "coef[age]" or "lam*delta[0]". The others are held at
-    the first fit's. The default is the first two components, or else mu and lam.
+    `x` and `y` are names such as "mu", "lam", "coef[age]" or "lam*delta[0]". The others are fixed
+    at the first fit's. The default is the first two components, or else mu and lam.
     """
     layers = layers_of(fits, "mgs", NormalFit)
     first = layers[0].fit
@@ -112,7 +116,7 @@ def mgs(fits: Fits, ax: Axes | None = None, *, x: str | None = None, y: str | No
     return finish(ax, plain(x), plain(y), entries)
 
 
-def _slope_curve(fit: Any) -> tuple[Array, Array, Array]:
+def _slope_curve(fit: Fit) -> tuple[Array, Array, Array]:
     """Points, D at them, and which of them are atoms."""
     if isinstance(fit, PanelFit):
         raise TypeError("plot.certificate needs one parameter for each unit, and a panel has two")
@@ -123,7 +127,8 @@ def _slope_curve(fit: Any) -> tuple[Array, Array, Array]:
     data, prior = take(data, rows), priors_at(prior, rows)
     low, high = np.clip(view(raw_estimates(data), tail=0.02, margin=0.0), *data.support)
     free = type(fit) is Fit or isinstance(fit.prior, Located)
-    atoms = prior.atoms[prior.weights > 0] if free else np.zeros(0)
+    grid = cast(Discrete, prior)
+    atoms = grid.atoms[grid.weights > 0] if free else np.zeros(0)
     atoms = atoms[(atoms >= low) & (atoms <= high)][: POINTS // 2]
     points = np.sort(np.append(atoms, np.linspace(low, high, POINTS - len(atoms))))
     logs = Posterior.unchecked(prior=prior, data=data).log_marginal()
@@ -133,8 +138,8 @@ def _slope_curve(fit: Any) -> tuple[Array, Array, Array]:
 
 @runner.entry
 @runner.kernel()
-def _slopes(data: Any, log_marginals: Array, shares: Array, points: Array) -> Array:
-    def of_block(block: tuple[Any, Array], shares: Array) -> Array:
+def _slopes(data: Data, log_marginals: Array, shares: Array, points: Array) -> Array:
+    def of_block(block: tuple[Data, Array], shares: Array) -> Array:
         units, logs = block
         scale = logs - jax.vmap(type(units).log_constant)(units)
         return jax.numpy.exp(jax.numpy.minimum(log_kernels(units, points) - scale, 500.0)) @ shares
@@ -143,7 +148,7 @@ def _slopes(data: Any, log_marginals: Array, shares: Array, points: Array) -> Ar
 
 
 @runner.host_entry
-def _path(fit: Any) -> tuple[Array, Array]:
+def _path(fit: Fit) -> tuple[Array, Array]:
     last, procedure = fit.convergence, fit.procedure
     if isinstance(fit, TrainedFit):
         history = fit.history
@@ -178,14 +183,14 @@ def _axis(fit: Any, at: int, spots: Array) -> Array:
     variance = np.median((data.se**2 + fit.prior.var)[used])
     column = np.broadcast_to((1.0, *terms.mean, terms.base, *terms.variance)[at], used.shape)[used]
     if at <= len(terms.mean):
-        room = 0.7 * np.sqrt(variance / np.mean(column**2))
-        return np.linspace(spots.min() - room, spots.max() + room, SIDE)
+        margin = 0.7 * np.sqrt(variance / np.mean(column**2))
+        return np.linspace(spots.min() - margin, spots.max() + margin, SIDE)
     return np.linspace(0, 1, SIDE) ** 2 * max(2 * spots.max(), 0.7 * variance / column.mean())
 
 
 @runner.entry
 @runner.kernel()
-def _risks(data: Any, terms: Any, weighted: Array, points: Array) -> Array:
+def _risks(data: NormalData, terms: Terms, weighted: Scalar, points: Array) -> Array:
     def at(point: Array) -> Array:
         mu, coef, components = jax.numpy.split(point, [1, 1 + len(terms.mean)])
         return risk_estimate(data, terms.prior(mu[0], coef, components), weighted)

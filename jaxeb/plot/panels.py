@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.checks import as_level
 from jaxeb.plot.canvas import (
     DATA,
@@ -99,7 +99,7 @@ def profile(
     ax: Axes | None = None,
     *,
     coefs: str | int | Sequence[str | int] | None = None,
-    level: float = 0.95,
+    level: Scalar = 0.95,
 ) -> Axes:
     """The profile log-likelihood below its top: a curve for one coefficient, contours for two.
 
@@ -113,7 +113,7 @@ def profile(
     coefs = [coefs] if isinstance(coefs, str | int) else list(coefs)
     if len(set(coefs)) != len(coefs) or len(coefs) not in (1, 2):
         raise ValueError("plot.profile needs a panel with covariates, and one or two of them")
-    drop = -np.log1p(-level) if coefs[1:] else NormalDist().inv_cdf((1 + level) / 2) ** 2 / 2
+    drop = -np.log1p(-level) if coefs[1:] else NormalDist().inv_cdf(float(1 + level) / 2) ** 2 / 2
     surfaces = [_surface(layer.fit, coefs, np.sqrt(2 * drop)) for layer in layers]
     ax, entries = axes(ax), []
     for (label, _, color), (top, points, heights) in zip(layers, surfaces, strict=True):
@@ -139,7 +139,7 @@ def profile(
     return finish(ax, labels[0], labels[1], entries)
 
 
-def _surface(fit: Any, coefs: list[Any], radius: float) -> tuple[Array, Array, Array]:
+def _surface(fit: Any, coefs: list[Any], radius: Scalar) -> tuple[Array, Array, Array]:
     """The top, points about it along the axes of its covariance, and the heights there."""
     from scipy.interpolate import CubicSpline
 

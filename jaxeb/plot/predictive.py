@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxeb.core.arrays import Array, take
+from jaxeb.families.base import Data
 from jaxeb.plot.canvas import (
     ALL_SHOWN,
     DATA,
@@ -46,17 +47,18 @@ def marginal(fits: Fits, ax: Axes | None = None) -> Axes:
     return finish(ax, noting_outside("Raw estimate", raw, (low, high)), "Density", entries)
 
 
-def _edges(data: Any, low: float, high: float, bins: int) -> Array:
+def _edges(data: Data, low: float, high: float, bins: int) -> np.ndarray:
     """Counts of one size lie on a lattice, which the bins then follow."""
     sizes = data.count_divisor()
     if sizes is None or np.ptp(sizes := sizes[~data.missing()]):
         return np.linspace(low, high, bins + 1)
-    first, last = np.floor(low * sizes[0]), np.ceil(high * sizes[0])
+    size = float(sizes[0])
+    first, last = np.floor(low * size), np.ceil(high * size)
     step = np.ceil((last - first + 1) / (2 * bins))
-    return (np.arange(first, last + 1 + step, step) - 0.5) / sizes[0]
+    return (np.arange(first, last + 1 + step, step) - 0.5) / size
 
 
-def _curve(fit: Any, edges: Array) -> tuple[Array, Array]:
+def _curve(fit: Fit, edges: Array) -> tuple[Array, Array]:
     data, counts = observed(fit)
     values = np.linspace(edges[0], edges[-1], POINTS)
     rows, shares = some_units(counts, np.argsort(imprecision(fit)[0]))
@@ -86,11 +88,11 @@ def _curve(fit: Any, edges: Array) -> tuple[Array, Array]:
     return values, _densities(fit, units, rows, np.repeat(values[:, None], len(rows), 1)) @ shares
 
 
-def _first(units: Any) -> tuple[str, Array]:
+def _first(units: Data) -> tuple[str, Array]:
     return (name := units.field_names()[0]), getattr(units, name)
 
 
-def _densities(fit: Any, units: Any, rows: Array, seen: Array) -> Array:
+def _densities(fit: Fit, units: Data, rows: Array, seen: Array) -> Array:
     """The marginal at each row of `seen`, which has an observation for each unit."""
     again = np.tile(np.arange(len(rows)), len(seen))
     data = take(units, again).replace(**{_first(units)[0]: seen.ravel()})

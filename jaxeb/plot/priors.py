@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array, take
 from jaxeb.plot.canvas import Fits, axes, finish, layers_of, observed
-from jaxeb.priors.base import joined
+from jaxeb.priors.base import Distribution, joined
 from jaxeb.priors.discrete import Discrete
 from jaxeb.priors.draws import NormalDraws
 from jaxeb.priors.mixture import Mixture
@@ -38,8 +38,8 @@ def prior(fits: Fits, ax: Axes | None = None, *, of: str = "mean", cdf: bool = F
         raise ValueError(f"of must be 'mean' or, for a panel, 'variance'; got {of!r}")
     priors = [_prior_of(layer.fit, of) for layer in layers]
     ends = np.array([span(*each) for each in priors])
-    room = 0.06 * np.ptp(ends) or 0.1 * abs(ends[0, 0]) or 1.0
-    edges = np.linspace(ends.min() - room, ends.max() + room, POINTS)
+    margin = 0.06 * np.ptp(ends) or 0.1 * abs(ends[0, 0]) or 1.0
+    edges = np.linspace(ends.min() - margin, ends.max() + margin, POINTS)
     ax, name = axes(ax), f"Unit {of}" if isinstance(layers[0].fit, PanelFit) else "Effect"
     ax.set_xlim(edges[0], edges[-1])
     if cdf:
@@ -67,7 +67,7 @@ def prior(fits: Fits, ax: Axes | None = None, *, of: str = "mean", cdf: bool = F
     return finish(ax, name, "Prior density" if any(smooth) else "Prior probability", entries)
 
 
-def some_units(counts: Array, order: Array = None) -> tuple[Array, Array]:
+def some_units(counts: Array, order: Array | None = None) -> tuple[Array, Array]:
     """Rows that stand for all the units, taken evenly along `order`, and their shares."""
     rows = np.flatnonzero(counts) if order is None else order[counts[order] > 0]
     if len(rows) <= SOME_UNITS:
@@ -75,7 +75,7 @@ def some_units(counts: Array, order: Array = None) -> tuple[Array, Array]:
     return rows[even_sample(counts[rows], SOME_UNITS)], np.full(SOME_UNITS, 1 / SOME_UNITS)
 
 
-def priors_at(prior: Any, rows: Array) -> Any:
+def priors_at(prior: Distribution, rows: Array) -> Distribution:
     shared, own = runner.read(prior).split()
     return prior if own is None else joined(shared, take(own, rows))
 
@@ -96,7 +96,7 @@ def span(prior: Any, shares: Array) -> tuple[float, float]:
     return low, high
 
 
-def _prior_of(fit: Any, of: str) -> tuple[Any, Array]:
+def _prior_of(fit: Fit, of: str) -> tuple[Any, Array]:
     if isinstance(fit, PanelFit):
         return fit.prior[of], np.ones(1)
     order = np.argsort(runner.read(fit.prior.mean)) if np.ndim(fit.prior.mean) else None
@@ -104,13 +104,14 @@ def _prior_of(fit: Any, of: str) -> tuple[Any, Array]:
     return runner.read(priors_at(fit.prior, rows)), shares
 
 
-def _is_on_a_grid(prior: Any) -> bool:
+def _is_on_a_grid(prior: Distribution) -> bool:
     return isinstance(prior, Discrete) and np.ndim(prior.weights) == 1
 
 
-def _masses(fit: Any, prior: Any) -> tuple[Array, Array]:
+def _masses(fit: Fit, prior: Any) -> tuple[Array, Array]:
     """The atoms that all the units share. A smooth prior's grid is not atoms."""
-    atoms = weights = np.zeros(0)
+    atoms: Array = np.zeros(0)
+    weights: Array = np.zeros(0)
     if _is_on_a_grid(prior):
         if type(fit) in (Fit, PanelFit) or len(prior.atoms) <= FEW_ATOMS:
             atoms, weights = prior.atoms, prior.weights
@@ -135,7 +136,7 @@ def _density(
     return (edges[1:] + edges[:-1]) / 2, np.diff(below) / np.diff(edges)
 
 
-def _cdf(prior: Any, shares: Array, values: Array) -> Array:
+def _cdf(prior: Distribution, shares: Array, values: Array) -> Array:
     each = np.asarray(_each_cdf(prior, values))
     return np.broadcast_to(each, (len(values), len(shares))) @ shares
 

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 from matplotlib.figure import Figure
 
+from jaxeb.core.arrays import Scalar
 from jaxeb.plot.canvas import Fits, layers_of
 from jaxeb.plot.predictive import marginal
 from jaxeb.plot.priors import prior
@@ -39,7 +40,7 @@ def summary(fits: Fits, figure: Figure | None = None, *, level: float = 0.95) ->
     return figure
 
 
-def _precisions_differ(fit: Fit) -> bool:
+def _precisions_differ(fit: Fit) -> Scalar:
     if isinstance(fit, PanelFit):
         return False
     values = imprecision(fit)[0][~np.asarray(fit.data.missing())]

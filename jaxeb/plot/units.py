@@ -1,7 +1,5 @@
 """Each unit's estimate, before and after shrinking."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -9,6 +7,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_count
+from jaxeb.families.base import Data
 from jaxeb.plot.canvas import (
     DATA,
     GUIDE,
@@ -28,6 +27,7 @@ from jaxeb.plot.canvas import (
 from jaxeb.reduce.rows import peaks
 from jaxeb.results.fit import Fit
 from jaxeb.results.panel_fit import PanelFit
+from jaxeb.results.table import Result
 
 MOST_NAMED, LONGEST_NAME, MOST_JOINED = 40, 28, 100
 
@@ -42,9 +42,9 @@ def shrinkage(fits: Fits, ax: Axes | None = None) -> Axes:
     x, y = np.concatenate(raws), np.concatenate(shrunk)
     limits = view(x)
     y = y[(x >= limits[0]) & (x <= limits[1])]
-    room = max(0.05 * np.ptp(y), (np.ptp(limits) / 10 - np.ptp(y)) / 2)
+    margin = max(0.05 * np.ptp(y), (np.ptp(limits) / 10 - np.ptp(y)) / 2)
     ax.plot(limits, limits, **GUIDE)  # type: ignore[arg-type]
-    ax.set(xlim=limits, ylim=(y.min() - room, y.max() + room))
+    ax.set(xlim=limits, ylim=(y.min() - margin, y.max() + margin))
     return finish(ax, noting_outside("Raw estimate", raws[0], limits), "Shrunk estimate", entries)
 
 
@@ -101,8 +101,8 @@ def intervals(fits: Fits, ax: Axes | None = None, *, level: float = 0.95, most: 
     else:
         ax.yaxis.set_major_locator(MaxNLocator(6, integer=True))
         ax.yaxis.set_major_formatter("{x:,.0f}")
-    room = max(0.7, 0.02 * len(ranked))
-    ax.set_ylim(len(ranked) + room, 1 - room)
+    margin = max(0.7, 0.02 * len(ranked))
+    ax.set_ylim(len(ranked) + margin, 1 - margin)
     some = f" ({len(rows):,} of {len(ranked):,} shown)" if len(rows) < len(ranked) else ""
     x, y = f"Estimate and {100 * level:g}% interval", "" if named else f"Rank{some}"
     if some and shown > 10:
@@ -113,11 +113,11 @@ def intervals(fits: Fits, ax: Axes | None = None, *, level: float = 0.95, most: 
     return finish(ax, x, y, entries, "lower right")
 
 
-def imprecision(fit: Any) -> tuple[Array, str]:
+def imprecision(fit: Result) -> tuple[Array, str]:
     """What sets each unit's precision, and its name."""
     data = fit.data
     if isinstance(fit, PanelFit):
-        precision = np.where(data.missing(), np.nan, data.precision)
+        precision = np.where(data.missing(), np.nan, fit.data.precision)
         return np.sqrt(np.asarray(fit.posterior()["variance"].mean) / precision), "Standard error"
     if data.interface is not None and data.interface.precision is not None:
         field, name = data.interface.precision
@@ -126,10 +126,10 @@ def imprecision(fit: Any) -> tuple[Array, str]:
 
 
 @runner.entry
-def _widths(data: Any) -> Array:
+def _widths(data: Data) -> Array:
     return peaks(data.filled())[1]
 
 
-def _shortened(label: Any) -> str:
+def _shortened(label: object) -> str:
     text = ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
     return text if len(text) <= LONGEST_NAME else f"{text[: LONGEST_NAME - 1]}…"

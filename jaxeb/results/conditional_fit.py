@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array
@@ -26,7 +27,9 @@ class ConditionalFit(Fit):
     use_se: Static
 
     @runner.host_entry
-    def posterior(self, new_data: Data | None = None, covariates: Any = None) -> Posterior:
+    def posterior(
+        self, new_data: Data | None = None, covariates: ArrayLike | None = None
+    ) -> Posterior:
         """The exact posterior under the fitted prior. New units need their covariates."""
         if new_data is None and covariates is not None:
             raise ValueError("covariates describe new units, so they need new_data")
@@ -66,7 +69,7 @@ class ConditionalFit(Fit):
         return {"covariates": surface} | super()._lines()
 
 
-def conditioning_columns(data: Any, covariates: Any, use_se: bool) -> list[Array]:
+def conditioning_columns(data: Any, covariates: ArrayLike | None, use_se: bool) -> list[Array]:
     missing = data.missing()
     columns = []
     if covariates is not None:

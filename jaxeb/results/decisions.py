@@ -27,7 +27,7 @@ def running_rates(local: Array, missing: Array) -> Array:
     return xp.where(missing, local, xp.unsorted(means, order) + 0 * local)
 
 
-def rank_draws(posterior: Posterior, key: Any, draws: int | None) -> np.ndarray:
+def rank_draws(posterior: Posterior, key: int | Array, draws: int | None) -> np.ndarray:
     """Draws by units. Rank 1 is the largest, and ties are broken at random."""
     units = len(posterior.data)
     draws = (

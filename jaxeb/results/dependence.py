@@ -21,7 +21,7 @@ class Dependence(NamedTuple):
 
     @classmethod
     def of(
-        cls, residuals: Array, noise: Array, spread: Array, counts: Array, normal: bool
+        cls, residuals: Array, noise: Array, spread: Array, counts: Scalar, normal: bool
     ) -> "Dependence":
         """Score tests against the ranks of the noise, which assume no shape for the effects."""
         columns = np.broadcast_arrays(residuals, noise, spread, counts)

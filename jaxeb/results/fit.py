@@ -4,9 +4,10 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 import jax
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.checks import as_level, as_number, is_weighted, require_concrete
 from jaxeb.core.findings import warn_of
 from jaxeb.families.base import Data, is_normal, require_data, require_normal
@@ -17,6 +18,7 @@ from jaxeb.results.procedure import Procedure, stein_risk
 from jaxeb.results.table import Result
 from jaxeb.solvers.convergence import Convergence
 from jaxeb.uncertainty.interpolated import Interpolated
+from jaxeb.uncertainty.signs import NullLeaning
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,10 +80,10 @@ class Fit(Result):
     def lfsr(self, new_data: Data | None = None, **terms: Any) -> Array:
         """The local false sign rate: that of `calibrated`, or more if some effects may be 0."""
         effects = self._effects(self.calibrated(new_data, **terms))
-        second = runner.once(self, "signs", self._null_leaning)
-        if second is None:
+        leaning = runner.once(self, "signs", self._null_leaning)
+        if leaning is None:
             return effects.lfsr()
-        return second.lfsr(effects.data, effects.lfsr(), self._own_marginals(new_data, terms))
+        return leaning.lfsr(effects.data, effects.lfsr(), self._own_marginals(new_data, terms))
 
     @runner.host_entry
     def svalue(self) -> Array:
@@ -98,7 +100,11 @@ class Fit(Result):
 
     @runner.host_entry
     def ranks(
-        self, level: float = 0.95, top: int | None = None, key: Any = 0, draws: int | None = None
+        self,
+        level: float = 0.95,
+        top: int | None = None,
+        key: int | Array = 0,
+        draws: int | None = None,
     ) -> "pd.DataFrame":
         """Each unit's expected rank and its interval, and the chance that it is among the `top`.
 
@@ -111,7 +117,12 @@ class Fit(Result):
 
     @runner.host_entry
     def select(
-        self, fdr: float = 0.1, *, above: Any = None, below: Any = None, top: int | None = None
+        self,
+        fdr: Scalar = 0.1,
+        *,
+        above: ArrayLike | None = None,
+        below: ArrayLike | None = None,
+        top: int | None = None,
     ) -> Array:
         """A mask of the most units that can be claimed, with a share `fdr` of false claims.
 
@@ -126,7 +137,7 @@ class Fit(Result):
             errors = self._at_least_lfsr(effects.cdf(above), above >= 0)
         elif below is not None:
             below = as_number("below", below)
-            errors = 1 - effects.cdf(below - (abs(below) * 3e-16 + 1e-300))
+            errors = 1 - effects.cdf(below - (xp.abs(below) * 3e-16 + 1e-300))
             errors = self._at_least_lfsr(errors, below <= 0)
         elif top is not None:
             errors = 1 - self.ranks(top=top)["top_probability"].to_numpy()
@@ -164,11 +175,11 @@ class Fit(Result):
         require_data(self.data)
         return runner.once(self, "calibration", lambda: self.procedure.calibrate(self))
 
-    def _null_leaning(self) -> Any:
+    def _null_leaning(self) -> NullLeaning | None:
         data = self._effects(self.calibrated()).data
         return self.procedure.null_leaning(self, data, self._own_marginals(None, {}))
 
-    def _own_marginals(self, new_data: Data | None, terms: dict[str, Any]) -> Array:
+    def _own_marginals(self, new_data: Data | None, terms: dict[str, Any]) -> Array | None:
         """None unless each unit has a prior of its own."""
         posterior = self._effects(self.posterior(new_data, **terms))
         return posterior.log_marginal() if jax.tree.leaves(posterior.prior.split()[1]) else None
@@ -176,11 +187,11 @@ class Fit(Result):
     def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
         return self.calibration() if seen else self.calibration().of_new_units(posterior.data)
 
-    def _at_least_lfsr(self, errors: Array, claims_a_sign: Array) -> Array:
+    def _at_least_lfsr(self, errors: Array, claims_a_sign: Scalar) -> Array:
         """A claim that implies a sign is no surer than that sign."""
         return xp.maximum(errors, self.lfsr() * claims_a_sign)
 
-    def _means(self, new_data: Data | None, terms: dict[str, Any]) -> tuple[Array, Array]:
+    def _means(self, new_data: Data | None, terms: dict[str, Any]) -> tuple[Array, Array | bool]:
         """The means, and the new units for which the exact one is absurd: the prior has no weight
         where they lie."""
         if new_data is None:
@@ -188,7 +199,7 @@ class Fit(Result):
         exact = self._effects(self.posterior(new_data, **terms)).mean
         calibrated = self._effects(self.calibrated(new_data, **terms))
         cautious = calibrated.mean
-        unexplained = abs(exact - cautious) > UNEXPLAINED * calibrated.sd
+        unexplained = xp.abs(exact - cautious) > UNEXPLAINED * calibrated.sd
         return xp.where(unexplained, cautious, exact), unexplained
 
     def _interval(

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array
@@ -11,7 +12,7 @@ from jaxeb.core.findings import require
 from jaxeb.core.frames import Names, column_names
 from jaxeb.core.sums import weighted_sum
 from jaxeb.families.base import Data
-from jaxeb.priors.base import safe_sqrt
+from jaxeb.priors.base import Distribution, safe_sqrt
 from jaxeb.priors.posterior import Posterior
 from jaxeb.priors.terms import Terms
 from jaxeb.results.fit import Fit
@@ -75,9 +76,9 @@ class NormalFit(Fit):
     def posterior(
         self,
         new_data: Data | None = None,
-        variance_terms: Any = None,
-        base_variance: Any = None,
-        mean_terms: Any = None,
+        variance_terms: ArrayLike | None = None,
+        base_variance: ArrayLike | None = None,
+        mean_terms: ArrayLike | None = None,
     ) -> Posterior:
         """The exact posterior under the fitted prior. New units need the terms that it used."""
         if new_data is None:
@@ -99,9 +100,9 @@ class NormalFit(Fit):
     def _new_terms(
         self,
         new_data: Data,
-        variance_terms: Any = None,
-        base_variance: Any = None,
-        mean_terms: Any = None,
+        variance_terms: ArrayLike | None = None,
+        base_variance: ArrayLike | None = None,
+        mean_terms: ArrayLike | None = None,
     ) -> Terms:
         given = {"variance_terms": variance_terms, "mean_terms": mean_terms}
         for argument, values in given.items():
@@ -128,7 +129,7 @@ class NormalFit(Fit):
         """The columns of "mean_terms" or "variance_terms", if that was a data frame."""
         return vars(self).get("_names", {}).get(argument)
 
-    def _prior_for(self, terms: Terms) -> Any:
+    def _prior_for(self, terms: Terms) -> Distribution:
         return terms.prior(self.mu, self.coef, self.components)
 
     def _standard_errors(self) -> Array:

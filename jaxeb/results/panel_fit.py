@@ -4,13 +4,15 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.checks import as_columns, as_floats, as_level, row_labels
 from jaxeb.core.covariates import as_covariates, require_same_columns
 from jaxeb.core.findings import enforce, warn
-from jaxeb.core.frames import column_names
+from jaxeb.core.frames import Names, column_names
+from jaxeb.families.base import Data
 from jaxeb.families.panel import PanelData
 from jaxeb.priors.joint import Independent, NextRow, UnitMean, UnitVariance, WithNextRow
 from jaxeb.priors.posterior import Posterior
@@ -43,13 +45,17 @@ class PanelFit(Fit):
         return xp.sqrt(xp.diagonal(covariance, axis1=-2, axis2=-1))
 
     @runner.host_entry
-    def posterior(self, new_data: Any = None) -> dict[str, Posterior]:  # type: ignore[override]
+    def posterior(self, new_data: Data | None = None) -> dict[str, Posterior]:  # type: ignore[override]
         """The marginal posteriors of each unit's "mean" and "variance", under the fitted prior."""
         return {name: self._view(name, new_data) for name in ("mean", "variance")}
 
     @runner.host_entry
     def bayes_rule(
-        self, sample_mean: Any, sample_variance: Any, count: Any, precision: Any = 1.0
+        self,
+        sample_mean: ArrayLike,
+        sample_variance: ArrayLike,
+        count: ArrayLike,
+        precision: ArrayLike = 1.0,
     ) -> dict[str, Array]:
         """The posterior means of "mean" and "variance" for a unit with these statistics.
 
@@ -75,7 +81,10 @@ class PanelFit(Fit):
 
     @runner.host_entry
     def predictive(
-        self, covariates: Any = None, precision: Any = None, new_data: Any = None
+        self,
+        covariates: ArrayLike | None = None,
+        precision: ArrayLike | None = None,
+        new_data: PanelData | None = None,
     ) -> Posterior:
         """The distribution of each unit's next row, given its covariates and its precision."""
         posterior = self._view("next row", new_data)
@@ -100,7 +109,7 @@ class PanelFit(Fit):
         )
 
     @runner.host_entry
-    def profile(self, coefs: Any) -> Array:
+    def profile(self, coefs: ArrayLike) -> Array:
         """The log-likelihood, maximised over the prior, at each row of `coefs`.
 
         The last axis of `coefs` has one entry for each covariate, and may be left out for one.
@@ -122,7 +131,7 @@ class PanelFit(Fit):
         return values.reshape(coefs.shape[:-1])[()]
 
     @runner.host_entry
-    def coef_interval(self, level: float = 0.95, widen: bool = True) -> tuple[Array, Array]:
+    def coef_interval(self, level: Scalar = 0.95, widen: bool = True) -> tuple[Array, Array]:
         """The lower and upper ends of each coefficient's likelihood-ratio interval.
 
         Unless `widen` is False, the critical value is raised as much as `coef_covariance` is.
@@ -131,18 +140,18 @@ class PanelFit(Fit):
         profile, top = self._at_top()
         covariance, widened = self.profile_covariance, self.coef_covariance
         ratios = np.diag(widened if widen else covariance) / np.diag(covariance)
-        deviations = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(ratios)
+        deviations = NormalDist().inv_cdf(float(1 + level) / 2) * np.sqrt(ratios)
         lower, upper = (
             np.array([interval_end(profile.at, top, covariance, *each) for each in enumerate(side)])
             for side in (-deviations, deviations)
         )
         return lower, upper
 
-    def inputs(self, new_data: Any = None) -> dict[str, Array]:
+    def inputs(self, new_data: Data | None = None) -> dict[str, Array]:
         return runner.read(self._panel(new_data)).adjusted(runner.read(self.coef)).columns()
 
     @runner.host_entry
-    def calibrated(self, new_data: Any = None) -> dict[str, Posterior]:  # type: ignore[override]
+    def calibrated(self, new_data: Data | None = None) -> dict[str, Posterior]:  # type: ignore[override]
         """The uncertainty about each unit's "mean" and "variance". `interval` is for the mean."""
         return self.calibration().posteriors(self, self._panel(new_data), seen=new_data is None)
 
@@ -157,7 +166,7 @@ class PanelFit(Fit):
 
     @runner.host_entry
     def summaries(
-        self, new_data: Any = None, level: float = 0.95, **terms: Any
+        self, new_data: Data | None = None, level: float = 0.95, **terms: Any
     ) -> dict[str, Array]:
         return super().summaries(new_data, level, **terms) | {
             "variance_posterior_mean": self.posterior(new_data)["variance"].mean,
@@ -170,7 +179,7 @@ class PanelFit(Fit):
     def _remedy(self) -> str:
         return "make the log of each unit's total precision a covariate in eb.PanelData"
 
-    def _view(self, name: str, new_data: Any) -> Posterior:
+    def _view(self, name: str, new_data: Data | None) -> Posterior:
         pairs, coef = self.prior.pairs(), self.coef
         views = {
             "mean": UnitMean(pairs),
@@ -179,7 +188,7 @@ class PanelFit(Fit):
         }
         return Posterior.unchecked(prior=views[name], data=self._panel(new_data).adjusted(coef))
 
-    def _panel(self, panel: Any) -> PanelData:
+    def _panel(self, panel: Data | None) -> PanelData:
         if panel is None:
             panel = self.data
         elif not isinstance(panel, PanelData):
@@ -187,7 +196,7 @@ class PanelFit(Fit):
         self._check_covariates(panel.pilot.shape[-1], panel.covariate_names)
         return panel
 
-    def _check_covariates(self, count: int, names: Any) -> None:
+    def _check_covariates(self, count: int, names: Names) -> None:
         if np.ndim(self.coef) != 1:
             raise ValueError("this is a batch of fits: use it inside jax.vmap")
         if count != len(self.coef):

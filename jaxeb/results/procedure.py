@@ -1,14 +1,18 @@
 """What a fit remembers of how it was made, and Stein's estimate of that procedure's risk."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, Scalar, nan_unless
 from jaxeb.core.findings import warn
 from jaxeb.core.pytree import Pytree
+from jaxeb.families.base import Data
 from jaxeb.uncertainty.left_out import LeftOut
 from jaxeb.uncertainty.signs import NullLeaning, null_leaning
 from jaxeb.uncertainty.smooth_prior import calibrated_prior
+
+if TYPE_CHECKING:
+    from jaxeb.results.fit import Fit
 
 
 class Procedure(Pytree):
@@ -16,7 +20,7 @@ class Procedure(Pytree):
 
     _is_input = True
 
-    def feedback(self, fit: Any) -> Array:
+    def feedback(self, fit: Any) -> Scalar:
         """The slope of each unit's estimate in its own observation, by way of the fitted prior."""
         raise NotImplementedError(
             f"a {type(fit).__name__} cannot be differentiated, so it has no Stein's estimate"
@@ -26,15 +30,15 @@ class Procedure(Pytree):
         """A prior, or the like, under which the fitted units' posteriors have honest tails."""
         raise NotImplementedError
 
-    def null_leaning(self, fit: Any, data: Any, own: Array) -> NullLeaning | None:
-        """A second opinion on the signs of the fitted units, if their calibration needs one."""
+    def null_leaning(self, fit: "Fit", data: Data, own: Array | None) -> NullLeaning | None:
+        """A null-leaning prior for the fitted units' signs, if their calibration needs one."""
         return None
 
-    def frequencies(self) -> Array:
+    def frequencies(self) -> Scalar:
         """How many units each row stands for."""
         return 1.0
 
-    def weighs_by_precision(self) -> Array:
+    def weighs_by_precision(self) -> Scalar:
         return True
 
 
@@ -42,7 +46,7 @@ class WithoutNull(Procedure):
     """For a fit whose prior has no null, so that true zeros would get a sign."""
 
     @runner.host_entry
-    def null_leaning(self, fit: Any, data: Any, own: Array) -> NullLeaning | None:
+    def null_leaning(self, fit: "Fit", data: Data, own: Array | None) -> NullLeaning | None:
         if not data.normal_nodes:
             return None
         smooth = fit.calibration()
@@ -54,16 +58,16 @@ class WithoutNull(Procedure):
 class Smoothing(WithoutNull):
     """For a fit whose uncertainty is that of the smooth prior. `weights` count the units."""
 
-    weights: Array
+    weights: Scalar
 
-    def frequencies(self) -> Array:
+    def frequencies(self) -> Scalar:
         return self.weights
 
     def calibrate(self, fit: Any) -> Any:
         return calibrated_prior(fit.data, self.weights)
 
 
-def stein_risk(fit: Any, weighted: Scalar) -> Array:
+def stein_risk(fit: "Fit", weighted: Scalar) -> Array:
     slopes = fit.procedure.feedback(fit)
     risk = average_risk(fit.data, fit.estimate, fit.posterior().sd, slopes, fit.procedure, weighted)
     risk = risk * nan_unless(fit.convergence.converged)
@@ -74,11 +78,11 @@ def stein_risk(fit: Any, weighted: Scalar) -> Array:
 
 @runner.routine()
 def average_risk(
-    data: Any, estimate: Array, sd: Array, feedback: Array, procedure: Procedure, weighted: Array
+    data: Any, estimate: Array, sd: Array, feedback: Scalar, procedure: Procedure, weighted: Scalar
 ) -> Array:
     counted = ~data.missing()
     frequencies, noise = counted * procedure.frequencies(), xp.where(counted, data.se, 1.0) ** 2
-    # With the prior held, the slope is the posterior variance over the noise (Tweedie's formula).
+    # With the prior fixed, the slope is the posterior variance over the noise (Tweedie's formula).
     fixed = xp.where(counted, estimate - data.estimate, 0.0) ** 2 - noise
     fixed = fixed + 2 * xp.where(counted, sd, 0.0) ** 2
     # A row's feedback is that of all the units that it stands for.

@@ -33,7 +33,7 @@ class SparseFit(Fit):
         columns, lfdr = super().summaries(new_data, level, **terms), self.lfdr(new_data)
         return columns | {"lfdr": lfdr, "qvalue": self._running(lfdr, new_data)}
 
-    def _error_rates(self) -> Any:
+    def _error_rates(self) -> Array:
         return self.lfdr()
 
     def _lines(self) -> dict[str, str]:

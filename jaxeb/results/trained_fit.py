@@ -1,8 +1,10 @@
 """A prior whose parameters were trained by gradient steps."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array, head
@@ -24,7 +26,9 @@ class TrainedFit(Fit):
     held_out: Array
 
     @runner.host_entry
-    def posterior(self, new_data: Data | None = None, covariates: Any = None) -> Posterior:
+    def posterior(
+        self, new_data: Data | None = None, covariates: ArrayLike | None = None
+    ) -> Posterior:
         """The exact posterior under the trained prior. New units need their covariates."""
         if new_data is None and covariates is not None:
             raise ValueError("covariates describe new units, so they need new_data")
@@ -56,7 +60,9 @@ class TrainedFit(Fit):
         return super()._lines() | ({"held out": f"{held_out:,} units"} if held_out else {})
 
 
-def prior_of(model: Any, params: Any, features: Array | None) -> Distribution:
+def prior_of(
+    model: Callable[..., Distribution], params: Any, features: Array | None
+) -> Distribution:
     # The model's own operations compile for each shape, so it sees a class of sizes.
     prior = runner.read(
         model(params) if features is None else model(params, runner.padded(features))

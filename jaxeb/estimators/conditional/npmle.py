@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, take
+from jaxeb.core.arrays import Array, Scalar, take
 from jaxeb.core.checks import require_concrete
 from jaxeb.core.frames import column_names
 from jaxeb.core.pytree import Static
@@ -13,10 +14,12 @@ from jaxeb.estimators.conditional.surface import fit_surface
 from jaxeb.estimators.review import review_units
 from jaxeb.families.base import require_normal
 from jaxeb.families.normal import NormalData
+from jaxeb.priors.base import Distribution
 from jaxeb.priors.discrete import Discrete
 from jaxeb.priors.posterior import Posterior
 from jaxeb.priors.surface import Surface
 from jaxeb.results.conditional_fit import ConditionalFit, conditioning_columns
+from jaxeb.results.fit import Fit
 from jaxeb.results.procedure import Smoothing
 from jaxeb.solvers.mixture.solve import fit_atoms
 from jaxeb.uncertainty.smooth_prior import calibrated_prior
@@ -27,13 +30,13 @@ TOO_CLOSE = 2.0  # standard deviations
 
 class Standardising(Smoothing):
     @runner.host_entry
-    def calibrate(self, fit: Any) -> Any:
+    def calibrate(self, fit: Fit) -> Distribution:
         return calibrated_prior(fit.prior.standardised(fit.data))
 
 
 @runner.host_entry
 def conditional_npmle(
-    data: NormalData, covariates: Any = None, use_se: bool = True
+    data: NormalData, covariates: ArrayLike | None = None, use_se: bool = True
 ) -> ConditionalFit:
     """Fit a prior of any shape, whose location and scale are smooth functions of covariates.
 
@@ -58,7 +61,7 @@ def conditional_npmle(
     return fit.replace(data=data, use_se=Static(bool(use_se)), _names=column_names(covariates))
 
 
-def _reveals_noise(fit: ConditionalFit) -> bool:
+def _reveals_noise(fit: ConditionalFit) -> Scalar:
     """Whether the estimates lie nearer to their prior means than their own errors allow.
 
     Then the errors were computed from the estimates, as a proportion's is, and give them away.

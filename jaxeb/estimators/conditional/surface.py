@@ -54,7 +54,7 @@ class _Ridge:
         """One step of Fisher scoring, and its size in squared standard errors."""
         information = design * weights @ design.T
         target = information @ self.coef + design @ scores
-        # With the working model held, the penalties are cheap to update many times.
+        # With the working model fixed, the penalties are cheap to update many times.
         for _ in range(5):
             self.covariance = np.linalg.inv(information + np.diag(self.penalties))
             used = np.maximum(np.diag(self.covariance @ information), 1e-300)
@@ -67,4 +67,4 @@ class _Ridge:
         self.covariance = np.linalg.inv(information + np.diag(self.penalties))
         self.freedom, change = np.trace(self.covariance @ information), self.covariance @ gradient
         self.coef = self.coef + change / max(1.0, abs(change @ design).max() / longest)
-        return change @ gradient
+        return float(change @ gradient)

@@ -10,6 +10,7 @@ from jaxeb.core import runner
 from jaxeb.core.arrays import Array, head
 from jaxeb.core.pytree import Static
 from jaxeb.families.base import Data
+from jaxeb.families.normal import NormalData
 from jaxeb.priors.discrete import Discrete
 from jaxeb.results.fit import Fit
 from jaxeb.results.procedure import Smoothing
@@ -24,12 +25,12 @@ SLACK_WITH_KINKS = 1e-10
 class NpmleProcedure(Smoothing):
     """`points` is a user's grid, and `count` the size of one that spans the data."""
 
-    points: Array
+    points: Array | None
     count: Static
     max_atoms: Static
     method: Static
 
-    def grid(self, data: Data) -> Array:
+    def grid(self, data: Data) -> Array | None:
         if self.count.value is None:
             return self.points
         return spanning_grid(data, self.weights, self.count.value)
@@ -81,7 +82,7 @@ def _npmle_fields(
 
 
 @runner.kernel("size")
-def _feedback(size: int, data: Any, procedure: NpmleProcedure, prior: Discrete) -> Array:
+def _feedback(size: int, data: NormalData, procedure: NpmleProcedure, prior: Discrete) -> Array:
     def parameters(x: Array) -> Array:
         _, conditions, point, _ = _follow(size, data.replace(estimate=x), procedure, prior)
         return jnp.append(conditions.masses_at(point), conditions.atoms_at(point))

@@ -1,8 +1,7 @@
 """Grids of atoms: a user's points, or a number of them across the data."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core.arrays import Array
 from jaxeb.core.checks import as_count, as_floats
@@ -16,7 +15,7 @@ MAX_GRID = 1_000_000
 REACH, SPACING = 2.0, 0.5  # of a default grid, in standard errors
 
 
-def checked_grid(grid: Any, data: Data) -> Any:
+def checked_grid(grid: ArrayLike | None, data: Data) -> Array | int | None:
     if grid is None:
         return None
     if not isinstance(grid, list | tuple) and np.ndim(grid) == 0:
@@ -33,7 +32,7 @@ def checked_grid(grid: Any, data: Data) -> Any:
     return grid
 
 
-def concrete_grid(data: Data, grid: Any, weights: Array, fewest: int) -> Array:
+def concrete_grid(data: Data, grid: ArrayLike | None, weights: Array, fewest: int) -> Array:
     """The points that `grid` stands for. None is about `fewest` or more that resolve the units."""
     grid = checked_grid(grid, data)
     if isinstance(grid, int):

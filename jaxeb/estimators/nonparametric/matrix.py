@@ -6,6 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array
@@ -21,9 +22,9 @@ SMALLEST_LIKELIHOOD = 1e-300
 
 @runner.entry
 def solve_mixture(
-    L: Any,
+    L: ArrayLike,
     log: bool = False,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     method: str = "auto",
     *,
     max_steps: int = 100_000,

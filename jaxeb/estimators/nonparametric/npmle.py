@@ -1,9 +1,9 @@
 """The nonparametric maximum likelihood estimate of a prior (Kiefer and Wolfowitz, 1956)."""
 
 import functools
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array
@@ -13,6 +13,7 @@ from jaxeb.estimators.nonparametric.derivatives import NpmleProcedure, rebuild_n
 from jaxeb.estimators.nonparametric.grid import checked_grid
 from jaxeb.estimators.review import review_units
 from jaxeb.families.base import Data, require_scalar_theta
+from jaxeb.priors.base import Distribution
 from jaxeb.priors.discrete import Discrete
 from jaxeb.priors.posterior import Posterior
 from jaxeb.results.fit import Fit
@@ -23,8 +24,8 @@ from jaxeb.solvers.mixture.solve import Options, fit_atoms
 @runner.entry
 def npmle(
     data: Data,
-    grid: Any = None,
-    weights: Any = None,
+    grid: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     method: str = "auto",
     *,
     max_steps: int = 100_000,
@@ -78,5 +79,5 @@ def _fit(options: Options, data: Data, procedure: NpmleProcedure) -> Fit:
     )
 
 
-def _posterior_mean(prior: Any, data: Data) -> Array:
+def _posterior_mean(prior: Distribution, data: Data) -> Array:
     return Posterior.unchecked(prior=prior, data=data).mean

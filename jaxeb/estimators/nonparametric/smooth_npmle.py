@@ -1,14 +1,16 @@
 """The smoothest prior that fits nearly as well as the NPMLE."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.checks import as_number, as_weights, require_concrete
 from jaxeb.estimators.review import review_units
 from jaxeb.families.base import Data, is_normal, require_scalar_theta
+from jaxeb.families.normal import NormalData
 from jaxeb.priors.cells import MAX_CELLS, Cells
 from jaxeb.priors.discrete import Discrete
 from jaxeb.priors.mixture import Mixture
@@ -25,7 +27,10 @@ MAX_ENTRIES = 2**26
 
 @runner.host_entry
 def smooth_npmle(
-    data: Data, weights: Any = None, drop: Any = None, bandwidth: Any = None
+    data: Data,
+    weights: ArrayLike | None = None,
+    drop: float | None = None,
+    bandwidth: float | None = None,
 ) -> SmoothFit:
     """Fit a mixture of normals of one sd, the widest that costs `drop` nats against the NPMLE.
 
@@ -49,11 +54,13 @@ def smooth_npmle(
     return _fit(data, weights, drop, variance).replace(data=data, procedure=Smoothing(weights))
 
 
-def _fit(data: Data, weights: Array, drop: Any, variance: Array) -> SmoothFit:
+def _fit(data: Data, weights: Array, drop: float | None, variance: Scalar | None) -> SmoothFit:
     rows, counts = counted_rows(data, weights)
     if is_normal(rows):
         variance = variance or smooth_normal(*fewer_rows(rows, counts), drop).variance
-        centres, masses, log_likelihood, convergence = fit_atoms(widened(rows, variance), counts)
+        centres, masses, log_likelihood, convergence = fit_atoms(
+            widened(cast(NormalData, rows), variance), counts
+        )
         prior: Any = Mixture.unchecked(
             weights=masses, components=Normal.unchecked(mean=centres, var=variance)
         )

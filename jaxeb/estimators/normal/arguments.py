@@ -1,8 +1,7 @@
 """Checks on hyperparameters, and on values given for each unit."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import xp
 from jaxeb.core.arrays import Array
@@ -12,14 +11,14 @@ from jaxeb.families.base import Data
 from jaxeb.priors.terms import Terms
 
 
-def as_unit_values(name: str, values: Any, data: Data) -> Array:
+def as_unit_values(name: str, values: ArrayLike, data: Data) -> Array:
     shared_labels({"the data": data.labels, name: row_labels(values)})
     values = as_columns({"the data": np.empty(len(data)), name: values})[name]
-    enforce({f"{name} must be finite": abs(values) < np.inf}, unless=data.missing)
+    enforce({f"{name} must be finite": xp.abs(values) < np.inf}, unless=data.missing)
     return values
 
 
-def as_delta(delta: Any, terms: Terms) -> Array:
+def as_delta(delta: ArrayLike, terms: Terms) -> Array:
     """One value for each variance term. A single number applies to all."""
     count, delta = len(terms.variance), as_floats("delta", delta)
     require(
@@ -36,7 +35,12 @@ def as_delta(delta: Any, terms: Terms) -> Array:
 
 
 def as_hyperparameters(
-    terms: Terms, mu: Any, coef: Any, lam: Any, delta: Any, components: Any
+    terms: Terms,
+    mu: ArrayLike,
+    coef: ArrayLike | None,
+    lam: ArrayLike | None,
+    delta: ArrayLike | None,
+    components: ArrayLike | None,
 ) -> tuple[Array, Array, Array]:
     """mu, coef and the components."""
     coef = _as_vector("coef", () if coef is None else coef, len(terms.mean), "mean_terms")
@@ -52,7 +56,7 @@ def as_hyperparameters(
     return as_number("mu", mu), coef, _require_non_negative("components", components)
 
 
-def _as_vector(name: str, values: Any, count: int, terms_name: str) -> Array:
+def _as_vector(name: str, values: ArrayLike, count: int, terms_name: str) -> Array:
     values = as_floats(name, values)
     if count and not values.size:
         raise ValueError(f"{terms_name} needs {name}=, with one value for each column")
@@ -61,7 +65,7 @@ def _as_vector(name: str, values: Any, count: int, terms_name: str) -> Array:
             f"{name} must have one value for each column of {terms_name}, which is {count}; "
             f"got {values.size if values.ndim < 2 else values.shape}"
         )
-    require(abs(values) < np.inf, lambda: f"{name} must be finite; got {values}", of=values)
+    require(xp.abs(values) < np.inf, lambda: f"{name} must be finite; got {values}", of=values)
     return values.reshape(count)
 
 

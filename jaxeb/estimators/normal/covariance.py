@@ -17,13 +17,15 @@ def covariances(objective: Objective, coef: Array, components: Array) -> tuple[A
     Every estimator sets weighted sums of e and of e² - V to zero, whose terms have variances V and
     2V². For the likelihood the sandwich is the inverse of the Fisher information.
     """
-    # SURE gives most weight to the units whose V it has underestimated, so V is also estimated by moments.
+    # SURE weights most the units whose V it underestimates, so V is also estimated by moments.
     underweights = isinstance(objective, RiskEstimate)
     second = _regressed(objective, coef, components) if underweights else None
 
     def layers(units: Objective) -> Requests:
         spread, mean, terms = units.spread(components), units.mean_terms, units.variance_terms
-        variance = units.noise + (larger(spread, units.spread(second)) if underweights else spread)
+        variance = units.noise + (
+            spread if second is None else larger(spread, units.spread(second))
+        )
         in_mean = units.weights * units.in_residual(units.response, spread)[1]
         in_variance = units.weights * units.information(spread)
         return [

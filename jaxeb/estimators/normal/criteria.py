@@ -1,11 +1,11 @@
 """Risks and likelihoods at given hyperparameters, as pure, differentiable functions."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, Scalar, nan_unless
@@ -22,16 +22,16 @@ from jaxeb.priors.terms import Terms
 @runner.entry
 def mgs(
     data: NormalData,
-    mu: Any,
-    lam: Any = None,
-    delta: Any = None,
-    variance_terms: Any = None,
-    base_variance: Any = 1.0,
-    mean_terms: Any = None,
-    coef: Any = None,
+    mu: ArrayLike,
+    lam: ArrayLike | None = None,
+    delta: ArrayLike | None = None,
+    variance_terms: ArrayLike | None = None,
+    base_variance: ArrayLike = 1.0,
+    mean_terms: ArrayLike | None = None,
+    coef: ArrayLike | None = None,
     loss: str = "weighted",
     *,
-    components: Any = None,
+    components: ArrayLike | None = None,
 ) -> Array:
     """Stein's unbiased estimate of the posterior means' risk, which `sure` minimises.
 
@@ -47,15 +47,15 @@ def mgs(
 @runner.entry
 def marginal_log_likelihood(
     data: NormalData,
-    mu: Any,
-    lam: Any = None,
-    delta: Any = None,
-    variance_terms: Any = None,
-    base_variance: Any = 1.0,
-    mean_terms: Any = None,
-    coef: Any = None,
+    mu: ArrayLike,
+    lam: ArrayLike | None = None,
+    delta: ArrayLike | None = None,
+    variance_terms: ArrayLike | None = None,
+    base_variance: ArrayLike = 1.0,
+    mean_terms: ArrayLike | None = None,
+    coef: ArrayLike | None = None,
     *,
-    components: Any = None,
+    components: ArrayLike | None = None,
 ) -> Array:
     """The log density of the estimates, which `ebml` maximises. Arguments are as for `mgs`."""
     require_normal(data, "marginal_log_likelihood")
@@ -67,17 +67,17 @@ def marginal_log_likelihood(
 @runner.entry
 def true_risk(
     data: NormalData,
-    truth: Any,
-    mu: Any,
-    lam: Any = None,
-    delta: Any = None,
-    variance_terms: Any = None,
-    base_variance: Any = 1.0,
-    mean_terms: Any = None,
-    coef: Any = None,
+    truth: ArrayLike,
+    mu: ArrayLike,
+    lam: ArrayLike | None = None,
+    delta: ArrayLike | None = None,
+    variance_terms: ArrayLike | None = None,
+    base_variance: ArrayLike = 1.0,
+    mean_terms: ArrayLike | None = None,
+    coef: ArrayLike | None = None,
     loss: str = "weighted",
     *,
-    components: Any = None,
+    components: ArrayLike | None = None,
 ) -> Array:
     """The expected loss, over repeated noise around `truth`, of which `mgs` is an estimate."""
     require_normal(data, "true_risk")
@@ -88,7 +88,9 @@ def true_risk(
 
 
 @runner.entry
-def realised_loss(data: NormalData, truth: Any, estimate: Any, loss: str = "weighted") -> Array:
+def realised_loss(
+    data: NormalData, truth: ArrayLike, estimate: ArrayLike, loss: str = "weighted"
+) -> Array:
     """The mean squared error of `estimate`, weighted by precision unless `loss="unweighted"`."""
     require_normal(data, "realised_loss")
     error = as_unit_values("estimate", estimate, data) - as_unit_values("truth", truth, data)
@@ -96,7 +98,7 @@ def realised_loss(data: NormalData, truth: Any, estimate: Any, loss: str = "weig
 
 
 @runner.entry
-def wpe(data: NormalData, estimate: Any) -> Array:
+def wpe(data: NormalData, estimate: ArrayLike) -> Array:
     """The paper's weighted prediction error: the mean of ((x - estimate) / se)².
 
     It is 0 for no shrinkage at all, so it must never choose a model.
@@ -107,7 +109,7 @@ def wpe(data: NormalData, estimate: Any) -> Array:
 
 
 def risk_estimate(
-    data: NormalData, prior: Normal, weighted: Array, used: Scalar | None = None
+    data: NormalData, prior: Normal, weighted: Scalar, used: Scalar | None = None
 ) -> Array:
     def risk(residual: Array, noise: Array, spread: Array) -> Array:
         return noise + risk_change(residual, noise, spread)
@@ -120,7 +122,7 @@ def log_likelihood(data: NormalData, prior: Normal, used: Scalar | None = None) 
 
 
 @runner.kernel()
-def mean_square(data: NormalData, errors: Array, weighted: Array) -> Array:
+def mean_square(data: NormalData, errors: Array, weighted: Scalar) -> Array:
     units, origin = _with_estimates(data, errors), Normal.unchecked(mean=0.0, var=0.0)
     return jnp.divide(*_totals(lambda error, *_: error**2, units, origin, weighted))
 
@@ -144,7 +146,7 @@ def _totals(
 
     def requests(block: tuple[NormalData, Normal]) -> Requests:
         units, priors = block
-        # Harmless values in the missing units keep their gradients at zero.
+        # Placeholders in the missing units keep their gradients at zero.
         missing = units.missing()
         residual = jnp.where(missing, 0.0, units.estimate - priors.mean)
         noise, spread = jnp.where(missing, 1.0, units.se) ** 2, jnp.where(missing, 0.0, priors.var)
@@ -161,14 +163,22 @@ def _with_estimates(data: NormalData, values: Array) -> NormalData:
 
 
 def _evaluate(
-    criterion: Callable[..., Array], data: NormalData, terms: Terms, point: Any, *options: bool
+    criterion: Callable[..., Array],
+    data: NormalData,
+    terms: Terms,
+    point: tuple[Array, Array, Array],
+    *options: bool,
 ) -> Array:
     return _at_point(criterion, options, *runner.padded((data, terms), np.nan), point)
 
 
 @runner.kernel("criterion")
 def _at_point(
-    criterion: Callable[..., Array], options: Any, data: NormalData, terms: Terms, point: Any
+    criterion: Callable[..., Array],
+    options: tuple[bool, ...],
+    data: NormalData,
+    terms: Terms,
+    point: tuple[Array, Array, Array],
 ) -> Array:
     missing = data.missing()
     terms = jax.tree.map(lambda column: jnp.where(missing, 0.0, column), terms)

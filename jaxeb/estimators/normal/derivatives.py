@@ -1,6 +1,6 @@
 """A normal prior's fit, rebuilt from its variance components as a smooth function."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -35,8 +35,8 @@ class NormalProcedure(WithoutNull):
     def weighs_by_precision(self) -> Array:
         return self.model.weighted
 
-    def calibrate(self, fit: Any) -> Robust:
-        return Robust.of(fit.data, fit.prior, 1.0)
+    def calibrate(self, fit: NormalFit) -> Robust:
+        return Robust.of(cast(NormalData, fit.data), fit.prior, 1.0)
 
     def feedback(self, fit: NormalFit) -> Array:
         if self.model.truth is not None:

@@ -1,8 +1,7 @@
 """SURE, marginal likelihood, moments and the oracle: one model, and four objectives."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array
@@ -26,11 +25,11 @@ from jaxeb.solvers.variance.profile import Objective
 
 def sure(
     data: NormalData,
-    variance_terms: Any = None,
-    base_variance: Any = 1.0,
-    mean_terms: Any = None,
-    mu: Any = None,
-    delta: Any = None,
+    variance_terms: ArrayLike | None = None,
+    base_variance: ArrayLike = 1.0,
+    mean_terms: ArrayLike | None = None,
+    mu: ArrayLike | None = None,
+    delta: ArrayLike | None = None,
     loss: str = "weighted",
 ) -> NormalFit:
     """Fit the normal prior whose posterior means have the least estimated risk.
@@ -54,11 +53,11 @@ def sure(
 
 def ebml(
     data: NormalData,
-    variance_terms: Any = None,
-    base_variance: Any = 1.0,
-    mean_terms: Any = None,
-    mu: Any = None,
-    delta: Any = None,
+    variance_terms: ArrayLike | None = None,
+    base_variance: ArrayLike = 1.0,
+    mean_terms: ArrayLike | None = None,
+    mu: ArrayLike | None = None,
+    delta: ArrayLike | None = None,
     loss: str = "weighted",
     *,
     restricted: bool = False,
@@ -73,11 +72,11 @@ def ebml(
 
 def ebmm(
     data: NormalData,
-    variance_terms: Any = None,
-    base_variance: Any = 1.0,
-    mean_terms: Any = None,
-    mu: Any = None,
-    delta: Any = None,
+    variance_terms: ArrayLike | None = None,
+    base_variance: ArrayLike = 1.0,
+    mean_terms: ArrayLike | None = None,
+    mu: ArrayLike | None = None,
+    delta: ArrayLike | None = None,
     loss: str = "weighted",
 ) -> NormalFit:
     """Fit `sure`'s model by the method of moments.
@@ -92,12 +91,12 @@ def ebmm(
 @runner.entry
 def oracle(
     data: NormalData,
-    truth: Any,
-    variance_terms: Any = None,
-    base_variance: Any = 1.0,
-    mean_terms: Any = None,
-    mu: Any = None,
-    delta: Any = None,
+    truth: ArrayLike,
+    variance_terms: ArrayLike | None = None,
+    base_variance: ArrayLike = 1.0,
+    mean_terms: ArrayLike | None = None,
+    mu: ArrayLike | None = None,
+    delta: ArrayLike | None = None,
     loss: str = "weighted",
 ) -> NormalFit:
     """The member of `sure`'s model with the least loss against `truth`, which `fit.risk` holds."""
@@ -111,9 +110,9 @@ def _fit(
     name: str,
     kind: type[Objective],
     data: NormalData,
-    given: tuple[Any, Any, Any],
-    mu: Any,
-    delta: Any,
+    given: tuple[ArrayLike | None, ArrayLike, ArrayLike | None],
+    mu: ArrayLike | None,
+    delta: ArrayLike | None,
     loss: str,
     truth: Array | None = None,
 ) -> NormalFit:
@@ -150,7 +149,7 @@ def _explain_failure(
     if convergence.converged:
         return
 
-    def label(argument: str, index: Any) -> str:
+    def label(argument: str, index: int | np.integer) -> str:
         return column_label(argument, names[argument], index)
 
     units, coefficients = int((~data.missing()).sum()), terms + free_mu

@@ -8,7 +8,16 @@ from jax import lax
 from jax.scipy.linalg import block_diag
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, fine_size_class, head, length, nan_unless, pad, round_up
+from jaxeb.core.arrays import (
+    Array,
+    Scalar,
+    fine_size_class,
+    head,
+    length,
+    nan_unless,
+    pad,
+    round_up,
+)
 from jaxeb.estimators.normal import criteria
 from jaxeb.estimators.normal.covariance import covariances
 from jaxeb.estimators.normal.objectives import Moments, RealisedLoss, RiskEstimate
@@ -64,7 +73,7 @@ def _fit_rows(rows: Any, fixed: Any, kind: type[Objective]) -> tuple[Any, Normal
 
 
 @runner.kernel("kind", long=True)
-def _fit(kind: type[Objective], model: Model, used: Array | None) -> tuple[NormalFit, Array]:
+def _fit(kind: type[Objective], model: Model, used: Scalar | None) -> tuple[NormalFit, Array]:
     form = standardise(model.data, model.terms, model.mu, model.delta, used)
     collinear = jnp.append(collinear_variance(form.units), form.collinear_mean)
     objective = objective_of(kind, form, model)
@@ -112,11 +121,11 @@ def _is_valid(model: Model, objective: Objective) -> Array:
 
 
 def report(
-    model: Model, form: StandardForm, objective: Objective, found: Minimum, valid: Array
+    model: Model, form: StandardForm, objective: Objective, found: Minimum, valid: Array | np.bool_
 ) -> NormalFit:
     data, terms = model.data, model.terms
     best = best_mean(objective, found.components)
-    mean, components = form.mean(best.coef), abs(found.components) @ form.to_components
+    mean, components = form.mean(best.coef), jnp.abs(found.components) @ form.to_components
     delta = model.delta
     if delta is None:
         ratios = components[1:] / jnp.where(components[0] == 0, 1.0, components[0])

@@ -1,11 +1,12 @@
 """Robust intervals exactly as Armstrong, Kolesár and Plagborg-Møller (2022) estimate them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.checks import as_level, as_weights, require_concrete
 from jaxeb.estimators.review import review_units
 from jaxeb.families.base import require_normal
@@ -29,7 +30,10 @@ class RobustIntervals(NamedTuple):
 
 @runner.host_entry
 def robust_interval(
-    data: NormalData, mean_terms: Any = None, level: float = 0.95, weights: Any = None
+    data: NormalData,
+    mean_terms: ArrayLike | None = None,
+    level: Scalar = 0.95,
+    weights: ArrayLike | None = None,
 ) -> RobustIntervals:
     """The estimates and intervals of R's ebci, whose hyperparameters are weighted moments.
 
@@ -43,7 +47,9 @@ def robust_interval(
     return _intervals(data, terms, level, weights)
 
 
-def _intervals(data: NormalData, terms: Terms, level: Array, weights: Array) -> RobustIntervals:
+def _intervals(
+    data: NormalData, terms: Terms, level: Array, weights: Array | None
+) -> RobustIntervals:
     used = ~data.missing()
     weights = data.se[used] ** -2 if weights is None else weights[used]
     weights, estimate, noise = weights / weights.sum(), data.estimate[used], data.se[used] ** 2

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.sums import Requests, sums, weighted_sum
 from jaxeb.families.normal import NormalData
 from jaxeb.priors.terms import Terms
@@ -32,16 +33,20 @@ class StandardForm(NamedTuple):
     collinear_mean: Array
 
     def mean(self, coef: Array) -> Array:
-        return (coef @ self.to_mean).at[0].add(self.centre)
+        return jnp.matmul(coef, self.to_mean).at[0].add(self.centre)
 
 
 def standardise(
-    data: NormalData, terms: Terms, mu: Array | None, delta: Array | None, used: Array | None = None
+    data: NormalData,
+    terms: Terms,
+    mu: Array | None,
+    delta: Array | None,
+    used: Scalar | None = None,
 ) -> StandardForm:
     counted = ~data.missing()
     ones = counted.astype(float)
 
-    def kept(values: Array, otherwise: Array = 0.0) -> Array:
+    def kept(values: Array, otherwise: Scalar = 0.0) -> Array:
         return jnp.where(counted, values, otherwise)
 
     # Measuring from one of the units takes off a large offset exactly.
@@ -62,7 +67,7 @@ def standardise(
     origins = jnp.array([value if mu is None else 0.0 for value in its_terms])
     free = slice(0 if mu is None else 1, None)
     to_mean = jnp.eye(1 + len(origins)).at[1:, 0].set(-origins)[free]
-    basis: Array = (1.0,)[free]
+    basis: Array | tuple[float, ...] = (1.0,) if mu is None else ()
     collinear = jnp.zeros(0, bool)
     if terms.mean:
         columns = jnp.nan_to_num(jnp.stack(terms.mean) - origins[:, None], posinf=0.0, neginf=0.0)
@@ -97,13 +102,15 @@ def collinear_variance(units: Objective) -> Array:
     return ~(invert(matrix)[1] > INDEPENDENT_VARIANCE * jnp.diag(matrix))
 
 
-def _orthogonalise(columns: Array, companions: Array, weights: Array) -> tuple[Array, Array]:
+def _orthogonalise(
+    columns: jax.Array, companions: jax.Array, weights: Array
+) -> tuple[jax.Array, jax.Array]:
     """Weighted Gram-Schmidt on the rows of `columns`, with the same steps on `companions`.
 
     Under precision weights, it keeps the normal equations sound when a few units dominate them.
     """
 
-    def remove(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def remove(index: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         products = runner.total(state[0] @ (weights * state[0][index]))
         shares = jnp.where(jnp.arange(len(columns)) > index, products / products[index], 0.0)
         return tuple(rows - shares[:, None] * rows[index] for rows in state)

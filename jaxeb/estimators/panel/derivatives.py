@@ -37,7 +37,7 @@ def _fields(size: int, panel: PanelData, plan: Plan, fit: PanelFit) -> dict[str,
     adjusted = conditions.replace(rows=conditions.rows.adjusted(coef, pilot.centre))
     means = adjusted.posterior_means(point, conditions.atoms["mean"], panel.missing())
     # These come from probes of the profile, whose derivatives are not known.
-    unknown = jnp.nan * jnp.outer(coef, coef)
+    unknown = jnp.nan * jnp.outer(coef, jnp.asarray(coef))
     return {
         "estimate": means - shift,
         "prior": fit.prior.replace(

@@ -1,8 +1,10 @@
 """Default grids of means and variances, spaced by what the units can resolve."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, clipped, larger, size_class, smaller
@@ -19,7 +21,7 @@ MEANS = {True: (256, 0.25), False: (64, 0.5)}
 VARIANCES = {True: (64, 0.25), False: (32, 0.7)}
 
 
-def checked_grid(grid: Any) -> tuple[Any, Any]:
+def checked_grid(grid: Sequence[ArrayLike | None] | None) -> tuple[Any, Any]:
     """For the means and for the variances: None, a number of points, or the sorted points."""
     if grid is None:
         return None, None
@@ -110,7 +112,7 @@ def default_means(
     return _spread(stretches, count)
 
 
-def _checked_axis(name: str, points: Any, lowest: float) -> Any:
+def _checked_axis(name: str, points: ArrayLike | None, lowest: float) -> Array | int | None:
     if points is None:
         return None
     if not isinstance(points, list | tuple) and np.ndim(points) == 0:

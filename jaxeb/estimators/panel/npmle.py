@@ -1,12 +1,14 @@
 """The NPMLE of the units' means and variances, with coefficients by profile likelihood."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array, nan_unless, select
+from jaxeb.core.arrays import Array, Scalar, nan_unless, select
 from jaxeb.core.checks import require_concrete
 from jaxeb.core.frames import Names
 from jaxeb.estimators.panel import grids
@@ -43,7 +45,9 @@ class PanelProcedure(WithoutNull):
 
 
 @runner.host_entry
-def panel_npmle(panel: PanelData, prior: str = "independent", grid: Any = None) -> PanelFit:
+def panel_npmle(
+    panel: PanelData, prior: str = "independent", grid: Sequence[ArrayLike | None] | None = None
+) -> PanelFit:
     """Fit the distribution of the units' means and variances, and the covariates' effects.
 
     Args:
@@ -74,7 +78,7 @@ def _fit(names: Names, panel: PanelData, plan: Plan) -> PanelFit:
     return fit.replace(data=None, estimate=fit.posterior()["mean"].mean)
 
 
-def _maximise(panel: PanelData, plan: Plan, valid: Array) -> PanelFit:
+def _maximise(panel: PanelData, plan: Plan, valid: Array | np.bool_) -> PanelFit:
     independent = plan.independent.value
     variances, coef, covariance, centre = pilot = plan.pilot(panel)
     if plan.means is not None:
@@ -87,7 +91,8 @@ def _maximise(panel: PanelData, plan: Plan, valid: Array) -> PanelFit:
 
     offset = xp.zeros(len(coef))
     profile = profile_about(offset)
-    top, steps = profile.afresh(coef), 0
+    steps: Scalar = 0
+    top = profile.afresh(coef)
     if len(coef):
         # The grid and the starts were chosen at the pilot, so they are chosen again at the top.
         first = climb(profile.at, top, covariance)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxeb.core import xp
-from jaxeb.core.arrays import Array, larger, median_where
+from jaxeb.core.arrays import Array, Scalar, larger, median_where
 from jaxeb.core.covariates import column_label
 from jaxeb.core.findings import require
 from jaxeb.core.frames import Names
@@ -14,7 +14,7 @@ INDEPENDENT = 1e-12  # the share of a covariate's variation that the others must
 ROUNDED_AWAY = 1e-28
 
 
-def typical_variance(panel: PanelData, otherwise: Array = 1.0) -> Array:
+def typical_variance(panel: PanelData, otherwise: Scalar = 1.0) -> Array:
     variances = panel.squares / xp.maximum(panel.count - 1, 1)
     return median_where(panel.varies(), variances, otherwise)
 
@@ -41,7 +41,7 @@ def random_effects(panel: PanelData, typical: Array) -> tuple[Array, Array]:
     return coef, (covariance + covariance.T) / 2
 
 
-def check_covariates(panel: PanelData, names: Names) -> Array:
+def check_covariates(panel: PanelData, names: Names) -> Array | np.bool_:
     """Raise for the first covariate that a constant and the earlier ones explain. Under a trace,
     return whether there is none."""
     centre = panel.covariate_centre()

@@ -1,8 +1,10 @@
 """A panel's grid as a function of its data, so that the fit and its derivative share one."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import xp
 from jaxeb.core.arrays import Array
@@ -34,13 +36,13 @@ class Pilot(NamedTuple):
 class Plan(Pytree):
     """The user's points or None, the user's numbers of points or None, and the kind of prior."""
 
-    means: Array
-    variances: Array
+    means: Array | None
+    variances: Array | None
     counts: Static
     independent: Static
 
     @classmethod
-    def checked(cls, prior: Any, grid: Any) -> "Plan":
+    def checked(cls, prior: str, grid: Sequence[ArrayLike | None] | None) -> "Plan":
         if prior not in ("independent", "joint"):
             raise ValueError(f"prior must be 'independent' or 'joint'; got {prior!r}")
         axes = grids.checked_grid(grid)

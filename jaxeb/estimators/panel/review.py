@@ -1,7 +1,5 @@
 """What a panel's estimators tell their user about the rows that they were given."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxeb.core import runner
@@ -13,7 +11,7 @@ from jaxeb.families.panel import PanelData
 FEW_REPEATS = 10
 
 
-def require_panel(panel: Any) -> None:
+def require_panel(panel: object) -> None:
     if not isinstance(panel, PanelData):
         raise TypeError(f"panel must be eb.PanelData(y, unit=...); got {type(panel).__name__}")
 

@@ -1,7 +1,5 @@
 """The one standard error that rules built on Tweedie's formula need."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxeb.core import xp
@@ -13,7 +11,7 @@ from jaxeb.families.normal import NormalData
 SAME = 1e-9  # standard errors that were computed may differ by rounding
 
 
-def common_error(data: NormalData, user: str, fitted: Any = None) -> Array:
+def common_error(data: NormalData, user: str, fitted: Array | None = None) -> Array:
     """The units' standard error, which must equal `fitted` if that is given.
 
     It is NaN if traced units turn out to differ or to be invalid.

@@ -1,8 +1,9 @@
 """The rule of James and Stein (1961)."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, nan_unless
@@ -23,14 +24,16 @@ class JamesStein(Rule):
     @runner.host_entry
     def predict(self, new_data: Data) -> Array:
         require_normal(new_data, "james_stein")
-        return _shrink(new_data, self.center, self.factor)
+        return _shrink(cast(NormalData, new_data), self.center, self.factor)
 
     def _lines(self) -> dict[str, str]:
         return {"center": f"{float(self.center):.6g}", "factor": f"{float(self.factor):.6g}"}
 
 
 @runner.host_entry
-def james_stein(data: NormalData, center: Any = None, positive_part: bool = True) -> JamesStein:
+def james_stein(
+    data: NormalData, center: ArrayLike | None = None, positive_part: bool = True
+) -> JamesStein:
     """Shrink every estimate by one factor, 1 - m / sum(((x - center) / se)²).
 
     Args:

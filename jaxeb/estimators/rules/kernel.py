@@ -1,9 +1,10 @@
 """Tweedie's formula with a kernel estimate of the density (Brown and Greenshtein, 2009)."""
 
-from typing import Any
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, head, nan_unless, size_class
@@ -11,6 +12,7 @@ from jaxeb.core.checks import as_number
 from jaxeb.core.findings import require
 from jaxeb.estimators.review import review_units
 from jaxeb.estimators.rules.common_error import common_error, known_estimates
+from jaxeb.families.base import Data
 from jaxeb.families.normal import NormalData
 from jaxeb.results.table import Rule
 from jaxeb.solvers.gauss_transform import gauss_transform
@@ -24,7 +26,8 @@ class KernelRule(Rule):
     bandwidth: Array
 
     @runner.host_entry
-    def predict(self, new_data: Any) -> Array:
+    def predict(self, new_data: Data) -> Array:
+        new_data = cast(NormalData, new_data)  # common_error checks it
         se = common_error(new_data, "kernel_rule", self.se)
         return _apply(self.data, new_data, se, self.bandwidth)
 
@@ -33,7 +36,7 @@ class KernelRule(Rule):
 
 
 @runner.host_entry
-def kernel_rule(data: NormalData, bandwidth: Any = None) -> KernelRule:
+def kernel_rule(data: NormalData, bandwidth: ArrayLike | None = None) -> KernelRule:
     """Shrink by Tweedie's formula, with a kernel estimate of the estimates' density.
 
     Args:
@@ -60,7 +63,11 @@ def _apply(data: NormalData, new: NormalData | None, se: Array, bandwidth: Array
     most = size_class(len(points))
     cells = xp.fmin((xp.nanmax(points) - xp.nanmin(points)) / bandwidth + 2, most)
     slots = min(most, runner.size_for(cells, most, smallest=1024))
-    shrunk = runner.each_fit(lambda *inputs: _shrink(*inputs, slots), points, first, se, bandwidth)
+
+    def shrink(points: Array, first: Array, se: Array, bandwidth: Array) -> Array:
+        return _shrink(points, first, se, bandwidth, slots)
+
+    shrunk = runner.each_fit(shrink, points, first, se, bandwidth)
     return head(shrunk, len(parts[0]))
 
 

@@ -1,6 +1,6 @@
 """Tweedie's formula with the most likely density that makes it monotone (Koenker and Mizera)."""
 
-from typing import Any
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +9,7 @@ from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array
 from jaxeb.estimators.review import review_units
 from jaxeb.estimators.rules.common_error import common_error, known_estimates
+from jaxeb.families.base import Data
 from jaxeb.families.normal import NormalData
 from jaxeb.results.table import Rule
 from jaxeb.solvers.convergence import Convergence, Status, gap_tolerance
@@ -26,7 +27,8 @@ class MonotoneRule(Rule):
     convergence: Convergence
 
     @runner.host_entry
-    def predict(self, new_data: Any) -> Array:
+    def predict(self, new_data: Data) -> Array:
+        new_data = cast(NormalData, new_data)  # common_error checks it
         se = common_error(new_data, "monotone_rule", self.se)
         return _look_up(known_estimates(new_data), self.knots, self.levels, self.mean + 0 * se)[1]
 

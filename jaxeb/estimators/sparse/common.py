@@ -5,22 +5,25 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.checks import as_number, as_weights, require_concrete
 from jaxeb.core.pytree import Static
 from jaxeb.estimators.review import review_units
 from jaxeb.families.base import Data, require_estimates
 from jaxeb.families.normal import NormalData
+from jaxeb.priors.base import Distribution
 from jaxeb.priors.mixture import Mixture
 from jaxeb.priors.posterior import Posterior
 from jaxeb.reduce.rows import counted_rows, few_rows
+from jaxeb.results.fit import Fit
 from jaxeb.results.procedure import Smoothing
 from jaxeb.results.sparse_fit import SparseFit
 from jaxeb.solvers.convergence import Convergence
 from jaxeb.uncertainty.envelope import Envelope
-from jaxeb.uncertainty.signs import NULL_UNITS
+from jaxeb.uncertainty.signs import NULL_UNITS, NullLeaning
 
 CENTRE_ERRORS = 3.0
 
@@ -39,13 +42,13 @@ class Sample(NamedTuple):
     free: bool
 
     @classmethod
-    def of(cls, data: Data, weights: Array, center: Array) -> "Sample":
+    def of(cls, data: Data, weights: Scalar, center: Array | None) -> "Sample":
         rows: Any
         rows, counts = counted_rows(data, weights)
         origin = np.median(rows.estimate) if center is None else np.asarray(center)
         rows = rows.replace(estimate=rows.estimate - origin)
         few = few_rows(NormalData.unchecked(estimate=rows.estimate, se=rows.se), counts)
-        return cls(rows, counts, *few, origin, center is None)  # type: ignore[arg-type]
+        return cls(rows, counts, *few, origin, center is None)
 
     def centres(self, count: int) -> Array:
         """Places from which to seek the null: the quantiles of the more precise estimates."""
@@ -55,7 +58,7 @@ class Sample(NamedTuple):
         levels = (np.arange(count) + 0.5) / count
         return np.quantile(self.few.estimate, levels, weights=weights, method="inverted_cdf")
 
-    def centre_scores(self, prior: Mixture) -> tuple[float, float]:
+    def centre_scores(self, prior: Mixture) -> tuple[Scalar, Scalar]:
         """The slope of the log-likelihood in the centre, and the information about it."""
         scores = runner.map_units(_score, self.rows, prior, entries=8 * len(prior.weights))
         # The scores' spread understates it if the units agree better than chance would have them.
@@ -75,15 +78,15 @@ Solver = Callable[[Sample, float], Solved]
 
 
 class SparseProcedure(Smoothing):
-    center: Array
+    center: Array | None
     solver: Static
 
-    def null_leaning(self, fit: Any, data: Any, own: Array) -> Any:
+    def null_leaning(self, fit: Any, data: Data, own: Array | None) -> NullLeaning | None:
         """A slab of one scale may have the wrong shape, and take weight from the null."""
         return None if np.ndim(fit.scale) else super().null_leaning(fit, data, own)
 
     @runner.host_entry
-    def calibrate(self, fit: Any) -> Any:
+    def calibrate(self, fit: Fit) -> Distribution:
         sample = Sample.of(fit.data, self.weights, self.center)
         prior = self.solver.value(sample, NULL_UNITS).prior
         information = sample.centre_scores(prior)[1] if sample.free else np.inf
@@ -92,7 +95,9 @@ class SparseProcedure(Smoothing):
 
 
 @runner.host_entry
-def fit_sparse(name: str, solver: Solver, data: Data, center: Any, weights: Any) -> SparseFit:
+def fit_sparse(
+    name: str, solver: Solver, data: Data, center: ArrayLike | None, weights: ArrayLike | None
+) -> SparseFit:
     require_estimates(data, name)
     require_concrete(name, data, center, weights)
     center = None if center is None else as_number("center", center)
@@ -103,7 +108,7 @@ def fit_sparse(name: str, solver: Solver, data: Data, center: Any, weights: Any)
     return fit.replace(data=data, procedure=SparseProcedure(weights, center, Static(solver)))
 
 
-def _fit(solver: Solver, data: Data, weights: Array, center: Array) -> SparseFit:
+def _fit(solver: Solver, data: Data, weights: Array, center: Array | None) -> SparseFit:
     sample = Sample.of(data, weights, center)
     prior, scale, log_likelihood, convergence = solver(sample, 0.0)
     prior = _moved(prior, sample.origin)

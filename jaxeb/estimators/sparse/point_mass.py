@@ -2,15 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, pad, size_class
+from jaxeb.core.arrays import Array, Scalar, pad, size_class
 from jaxeb.estimators.sparse.common import Sample, Solved, fit_sparse
 from jaxeb.estimators.trained.loss import Rows, minimise_shared
 from jaxeb.families.base import Data
@@ -27,10 +27,12 @@ CENTRES, SCALES = 15, 24
 LOGITS = np.linspace(-4, 8, 9)
 MAX_STEPS = 1000
 
-Family = Callable[[Array, Array, Array], Mixture]
+Family = Callable[[Scalar, Array, Array], Mixture]
 
 
-def point_normal(data: Data, center: Any = None, weights: Any = None) -> SparseFit:
+def point_normal(
+    data: Data, center: ArrayLike | None = None, weights: ArrayLike | None = None
+) -> SparseFit:
     """Fit a prior under which each effect either equals `center`, or is normal about it.
 
     Args:
@@ -41,19 +43,21 @@ def point_normal(data: Data, center: Any = None, weights: Any = None) -> SparseF
     return fit_sparse("point_normal", NORMAL, data, center, weights)
 
 
-def point_laplace(data: Data, center: Any = None, weights: Any = None) -> SparseFit:
+def point_laplace(
+    data: Data, center: ArrayLike | None = None, weights: ArrayLike | None = None
+) -> SparseFit:
     """As `point_normal`, with the heavier tails of a Laplace distribution."""
     return fit_sparse("point_laplace", LAPLACE, data, center, weights)
 
 
-def _normal(logit: Array, scale: Array, centre: Array) -> Mixture:
+def _normal(logit: Scalar, scale: Array, centre: Array) -> Mixture:
     components = Normal.unchecked(mean=centre, var=scale**2 * np.array([0.0, 1.0]))
     return Mixture.unchecked(
         weights=jax.nn.sigmoid(logit * np.array([1, -1])), components=components
     )
 
 
-def _laplace(logit: Array, scale: Array, centre: Array) -> Mixture:
+def _laplace(logit: Scalar, scale: Array, centre: Array) -> Mixture:
     weights = jax.nn.sigmoid(logit * np.array([1, -1, -1])) * np.array([1, 0.5, 0.5])
     return Mixture.unchecked(
         weights=weights, components=Exponential(centre, scale * np.array([0.0, 1, -1]))
@@ -75,7 +79,7 @@ def _null_penalty(units: Array, params: Array) -> Array:
 def _solve(family: Family, sample: Sample, null_units: float) -> Solved:
     few, counts, centres = sample.few, sample.few_counts, sample.centres(CENTRES)
     unit = np.sqrt(counts.sum() / (counts @ few.se**-2))
-    scales = np.geomspace(few.se.min() / 4, max(abs(few.estimate).max(), few.se.min()), SCALES)
+    scales = np.geomspace(few.se.min() / 4, max(np.abs(few.estimate).max(), few.se.min()), SCALES)
     size = size_class(len(counts), FEWEST_ROWS)
     values = _scan(family, pad(few, size), pad(counts, size, 0.0), scales, centres)
     values = np.asarray(values) - null_units * np.log1p(np.exp(-LOGITS))

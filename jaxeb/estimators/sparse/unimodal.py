@@ -1,14 +1,17 @@
 """Adaptive shrinkage (Stephens, 2017): a point mass, and components of many scales around it."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeb.core.arrays import Array, Scalar, pad, size_class
 from jaxeb.estimators.sparse.common import Sample, Solved, fit_sparse
 from jaxeb.families.base import Data, is_normal
 from jaxeb.families.normal import NormalData
+from jaxeb.priors.components import Component
 from jaxeb.priors.mixture import Mixture, UnderComponents
 from jaxeb.priors.normal import Normal
 from jaxeb.priors.slabs import Uniform
@@ -26,7 +29,10 @@ FEWEST_SCALES, MOST_SCALES, RATIO = 48, 384, 1.15
 
 
 def unimodal(
-    data: Data, center: Any = None, components: str = "normal", weights: Any = None
+    data: Data,
+    center: ArrayLike | None = None,
+    components: str = "normal",
+    weights: ArrayLike | None = None,
 ) -> SparseFit:
     """Fit a symmetric prior with one peak, as a mixture over a fine ladder of scales.
 
@@ -42,7 +48,7 @@ def unimodal(
     return fit_sparse("unimodal", solver, data, center, weights)
 
 
-def _components(kind: str, scales: Array, centre: Scalar) -> Any:
+def _components(kind: str, scales: Array, centre: Scalar) -> Component:
     return (
         Uniform(centre, scales)
         if kind == "uniform"
@@ -80,7 +86,7 @@ def _solve(kind: str, sample: Sample, null_units: float) -> Solved:
             few = problem(*reduced(), centre).units.in_one_piece()
         return maximise(problem(sample.rows, sample.counts, centre), DEFAULTS, few)
 
-    centre = _best_centre(sample, roughly) if sample.free else 0.0
+    centre: Scalar = _best_centre(sample, roughly) if sample.free else 0.0
     scales = _refined(scales, roughly(centre).masses)
     for steps_left in range(NEWTON_STEPS)[::-1]:
         _, masses, log_likelihood, convergence = exactly(centre)
@@ -119,7 +125,7 @@ def _refined(scales: Array, masses: Array) -> Array:
     return np.sort(np.append(scales, between))
 
 
-def _best_centre(sample: Sample, solve: Any) -> float:
+def _best_centre(sample: Sample, solve: Callable[[Scalar], Solution]) -> float:
     """The best of some quantiles, refined by Brent's method between its neighbours."""
     from scipy.optimize import minimize_scalar
 

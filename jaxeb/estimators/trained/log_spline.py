@@ -1,14 +1,13 @@
 """A prior whose log density is a penalised natural spline (Efron, 2016)."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array
+from jaxeb.core.arrays import Array, Scalar
 from jaxeb.core.checks import as_count, as_number, as_weights, require_concrete
 from jaxeb.estimators.nonparametric.grid import concrete_grid
 from jaxeb.estimators.trained.train import train
@@ -22,7 +21,11 @@ ROUNDED_TIP = 1e-4  # of the penalty's cone, which has no slope at 0
 
 @runner.host_entry
 def log_spline(
-    data: Data, grid: Any = None, df: int = 5, penalty: float = 1.0, weights: Any = None
+    data: Data,
+    grid: ArrayLike | None = None,
+    df: int = 5,
+    penalty: Scalar = 1.0,
+    weights: ArrayLike | None = None,
 ) -> TrainedFit:
     """Fit a smooth prior on a grid, for any family.
 

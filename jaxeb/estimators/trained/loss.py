@@ -1,5 +1,6 @@
 """The loss of a user's model on some rows of the data, in nats."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -7,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core import runner
-from jaxeb.core.arrays import Array, length, pad, take
+from jaxeb.core.arrays import Array, Scalar, length, pad, take
 from jaxeb.core.blocks import map_rows
 from jaxeb.core.pytree import Pytree
 from jaxeb.estimators.normal.objectives import risk_change
 from jaxeb.families.base import Data
-from jaxeb.priors.base import joined
+from jaxeb.priors.base import Distribution, joined
 from jaxeb.reduce.rows import few_rows
 from jaxeb.solvers.mixture.kiefer_wolfowitz import is_reduced
 from jaxeb.solvers.training.rounds import Outcome, Schedule, minimise, minimise_by_way_of
@@ -23,14 +24,18 @@ class Rows(Pytree):
     is a risk estimate."""
 
     data: Data
-    covariates: Any
+    covariates: Array | None
     weights: Array
-    risk_weights: Array
+    risk_weights: Array | None
     positions: Array
 
     @classmethod
     def of(
-        cls, data: Data, weights: Array, covariates: Any = None, risk_weights: Array = None
+        cls,
+        data: Data,
+        weights: Array,
+        covariates: Array | None = None,
+        risk_weights: Array | None = None,
     ) -> Self:
         return cls(data, covariates, weights, risk_weights, np.arange(len(data)))
 
@@ -38,14 +43,16 @@ class Rows(Pytree):
 class ModelLoss(Pytree):
     """`model` and `penalty` are `jax.tree_util.Partial`s. Past `size`, the rows are padding."""
 
-    model: Any
-    penalty: Any
+    model: Callable[..., Distribution]
+    penalty: Callable[[Any], Array] | None
     rows: Rows
-    size: Array
+    size: Scalar
     weight: Array
 
     @classmethod
-    def of(cls, model: Any, penalty: Any, rows: Rows) -> Self:
+    def of(
+        cls, model: Callable[..., Distribution], penalty: Callable[[Any], Array] | None, rows: Rows
+    ) -> Self:
         padded = runner.padded(rows, fine=True)
         padded = padded.replace(weights=pad(rows.weights, length(padded), 0.0))
         return cls(model, penalty, padded, np.int64(len(rows.weights)), rows.weights.sum())
@@ -77,7 +84,13 @@ class ModelLoss(Pytree):
         return total if self.penalty is None else total + self.penalty(params)
 
 
-def minimise_shared(model: Any, penalty: Any, rows: Rows, params: Any, plan: Schedule) -> Outcome:
+def minimise_shared(
+    model: Callable[..., Distribution],
+    penalty: Callable[[Any], Array] | None,
+    rows: Rows,
+    params: Any,
+    plan: Schedule,
+) -> Outcome:
     """For a prior that all the units share. Many units are first replaced by stand-ins."""
     loss = ModelLoss.of(model, penalty, rows)
     if (

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.tree_util import Partial
+from numpy.typing import ArrayLike
 
 from jaxeb.core import runner
 from jaxeb.core.arrays import Array, take
@@ -34,7 +35,7 @@ HELD_OUT_SHARE = 0.2
 
 class Training(Smoothing):
     @runner.host_entry
-    def calibrate(self, fit: Any) -> Any:
+    def calibrate(self, fit: Any) -> Distribution:
         if not isinstance(fit.prior, Normal):
             return Envelope(fit.prior, super().calibrate(fit), None)
         # Held-out residuals show the error in the fitted means, and the others hide it.
@@ -53,16 +54,16 @@ def train(
     data: Data,
     optimizer: Any = None,
     *,
-    covariates: Any = None,
+    covariates: ArrayLike | None = None,
     objective: str = "likelihood",
     loss: str = "weighted",
     penalty: Callable[[Any], Array] | None = None,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     batch_size: int | None = None,
     holdout: float | None = None,
     patience: int = 10,
     max_steps: int = 20_000,
-    key: Any = 0,
+    key: int | Array = 0,
     progress: bool | None = None,
 ) -> TrainedFit:
     """Fit the parameters of a prior by gradient steps.
@@ -112,7 +113,13 @@ def train(
 
 
 def _fit(
-    model: Any, penalty: Any, params: Any, rows: Rows, holdout: Any, plan: Schedule, rng: Any
+    model: Callable[..., Distribution],
+    penalty: Callable[[Any], Array] | None,
+    params: Any,
+    rows: Rows,
+    holdout: Any,
+    plan: Schedule,
+    rng: Any,
 ) -> TrainedFit:
     params = jax.tree.map(lambda leaf: np.array(leaf, dtype=float), params)
     shared = _check_start(model, penalty, params, rows)
@@ -149,7 +156,12 @@ def _fit(
     )
 
 
-def _check_start(model: Any, penalty: Any, params: Any, rows: Rows) -> bool:
+def _check_start(
+    model: Callable[..., Distribution],
+    penalty: Callable[[Any], Array] | None,
+    params: Any,
+    rows: Rows,
+) -> bool:
     """Raise if training could not start. Return whether the units share one prior."""
     if not count_parameters(params):
         raise ValueError("params holds no numbers, so there is nothing to train")
@@ -163,7 +175,7 @@ def _check_start(model: Any, penalty: Any, params: Any, rows: Rows) -> bool:
     return posterior.prior.split()[1] is None
 
 
-def _risk_weights(data: Any, weights: Array, weighted: bool) -> Array:
+def _risk_weights(data: Data, weights: Array, weighted: bool) -> Array:
     """They turn squared errors into nats, as in `sure`."""
     if not hasattr(data, "se"):
         raise TypeError(f"objective='mgs' needs eb.NormalData; got {type(data).__name__}")
@@ -177,6 +189,6 @@ def _merged(rows: Rows) -> Rows:
     return take(rows, first).replace(weights=np.bincount(group, rows.weights))
 
 
-def _as_pytree(function: Any) -> Any:
+def _as_pytree(function: Callable[..., Any] | None) -> Any:
     """A `Partial`'s arrays are traced, so that other values of them need no new compilation."""
     return function if function is None or isinstance(function, Partial) else Partial(function)

@@ -22,7 +22,7 @@ _DAMAGE = (
 )
 
 
-def save(fit: Any, path: str | os.PathLike[str]) -> None:
+def save(fit: object, path: str | os.PathLike[str]) -> None:
     encoder = Encoder()
     description = {
         "format": FORMAT,
