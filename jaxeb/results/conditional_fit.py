@@ -72,8 +72,8 @@ class ConditionalFit(Fit):
 def conditioning_columns(data: Any, covariates: ArrayLike | None, use_se: bool) -> list[Array]:
     missing = data.missing()
     columns = []
-    if covariates is not None:
-        features = as_features(covariates, missing, data.labels, fill=np.nan)
+    features = as_features(covariates, missing, data.labels, fill=np.nan)
+    if features is not None:
         columns = list(features.reshape(len(data), -1).T)
     se = np.asarray(data.se)
     return columns + [np.log(np.where(se > 0, se, np.nan))] * bool(use_se)

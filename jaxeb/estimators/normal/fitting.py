@@ -10,7 +10,6 @@ from jax.scipy.linalg import block_diag
 from jaxeb.core import runner
 from jaxeb.core.arrays import (
     Array,
-    Scalar,
     fine_size_class,
     head,
     length,
@@ -73,7 +72,9 @@ def _fit_rows(rows: Any, fixed: Any, kind: type[Objective]) -> tuple[Any, Normal
 
 
 @runner.kernel("kind", long=True)
-def _fit(kind: type[Objective], model: Model, used: Scalar | None) -> tuple[NormalFit, Array]:
+def _fit(
+    kind: type[Objective], model: Model, used: Array | np.int64 | None
+) -> tuple[NormalFit, Array]:
     form = standardise(model.data, model.terms, model.mu, model.delta, used)
     collinear = jnp.append(collinear_variance(form.units), form.collinear_mean)
     objective = objective_of(kind, form, model)

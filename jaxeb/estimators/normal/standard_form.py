@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxeb.core import runner
@@ -41,7 +42,7 @@ def standardise(
     terms: Terms,
     mu: Array | None,
     delta: Array | None,
-    used: Scalar | None = None,
+    used: Array | np.int64 | None = None,
 ) -> StandardForm:
     counted = ~data.missing()
     ones = counted.astype(float)

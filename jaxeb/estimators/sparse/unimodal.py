@@ -98,7 +98,7 @@ def _solve(kind: str, sample: Sample, null_units: float) -> Solved:
             break
         slope, information = sample.centre_scores(prior)
         gap = convergence.gap + slope**2 / (2 * information + 1e-300)
-        converged = convergence.converged & (gap <= gap_tolerance(sample.counts.sum()))
+        converged = np.logical_and(convergence.converged, gap <= gap_tolerance(sample.counts.sum()))
         status = Status.STATIONARY if converged else Status.STALLED
         convergence = convergence.replace(converged=converged, gap=gap, status=np.int64(status))
         if converged or not steps_left:
