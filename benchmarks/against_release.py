@@ -3,7 +3,6 @@
 Both versions run in processes of their own, and take turns, so that the machine's drift cancels.
 """
 
-import argparse
 import io
 import multiprocessing
 import os
@@ -33,7 +32,9 @@ def worker(pipe: Any, source: str, cache: str, interface: str, seed: int, folder
     warnings.simplefilter("ignore")
     everything.set_precision(interface)
     while True:
-        if (work := pipe.recv()) is not None:
+        if (work := pipe.recv()) == "stop":
+            return
+        if work is not None:
             call = everything.prepared(*work, interface, seed, folder)
         times = [seconds(call)]
         while work is None and sum(times) < TURN:
@@ -50,7 +51,7 @@ def ratio(pipes: list[Any], name: str, n: int) -> str:
     while len(turns) < MOST_TURNS and np.sum(turns) < 2 * ENOUGH:
         turns.append([(pipe.send(None), pipe.recv())[1] for pipe in pipes])
     before, now = np.transpose(turns)
-    return f"{np.median(now / before):.2f} of {1e3 * np.median(before):,.3g} ms".replace("e+0", "e")
+    return f"{np.median(now / before):.2f}"
 
 
 def main() -> None:
@@ -58,17 +59,14 @@ def main() -> None:
 
     parser = everything.parser(__doc__)
     parser.add_argument("--commit", default=RELEASE)
-    options: argparse.Namespace = parser.parse_args()
-    print(
-        f"Seed {options.seed}. Cells: the warm time, as a multiple of that at {options.commit}.\n"
-    )
+    options = parser.parse_args()
+    print(f"Seed {options.seed}. Cells: the warm time over that at {options.commit}.\n")
     print_header("feature", "call", *(f"n = {n:,}" for n in options.sizes))
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", options.commit, "jaxeb"], cwd=CHECKOUT)
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(
-            earlier := f"{folder}/earlier", filter="data"
-        )
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(earlier := f"{folder}/earlier", filter="data")
         caches = os.environ.get("JAXEB_CACHE_DIR", folder)
         for interface in options.interfaces:
             for name in everything.offered(interface, options.only):
@@ -89,8 +87,9 @@ def main() -> None:
                     interface,
                     *(ratio(pipes, name, n) if n <= largest else "" for n in options.sizes),
                 )
-                for each in workers:
-                    each.kill()
+                for pipe, each in zip(pipes, workers, strict=True):
+                    pipe.send("stop")
+                    each.join()
 
 
 if __name__ == "__main__":

@@ -1,14 +1,10 @@
-"""First calls, ten million units, a fine grid and large batches. Each row runs in a new process."""
+"""Ten million units, a fine grid and large batches. Each row runs in a new process."""
 
 import argparse
 import concurrent.futures
 import functools
 import multiprocessing
-import os
 import statistics
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -17,27 +13,6 @@ import numpy as np
 from designs import peak_megabytes, print_header, print_row, seconds, simulate, warm_seconds
 
 import jaxeb as eb
-
-FIRST_CALL = """
-import time; start = time.perf_counter()
-import jax; with_jax = time.perf_counter()
-import jaxeb as eb; with_jaxeb = time.perf_counter()
-import numpy as np
-eb.{}(eb.NormalData(2 * np.random.default_rng().normal(size=200), se=1.0))
-print(with_jax - start, with_jaxeb - start, time.perf_counter() - with_jaxeb)
-"""
-
-
-def first_calls() -> None:
-    print_header("estimator", "import jax, s", "and jaxeb, s", "first ever, s", "first later, s")
-    for name in "npmle", "sure":
-        with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, "-c", FIRST_CALL.format(name)]
-            environment = os.environ | {"JAXEB_CACHE_DIR": folder}
-            runs = [subprocess.check_output(command, env=environment).split() for _ in range(4)]
-        ever, *later = np.array(runs, float)
-        with_jax, with_jaxeb, first = np.median(later, axis=0)
-        print_row(name, *(f"{each:.2f}" for each in (with_jax, with_jaxeb, ever[2], first)))
 
 
 def checked(fit: Any) -> Any:
@@ -100,9 +75,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", action="store_true", help="the rows that are meant for a GPU")
     rows = ON_GPU if parser.parse_args().gpu else ON_CPU
-    if rows is ON_CPU:
-        first_calls()
-        print()
     print_header("work", "warm, s", "MB")
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:

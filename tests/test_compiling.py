@@ -1,88 +1,103 @@
-import subprocess
-import sys
+"""What eager calls compile, and what they do not."""
+
+import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from reference import normal_data
+from reference import binomial_data, normal_data, poisson_data
 
 import jaxeb as eb
-from jaxeb.core.runner import compiler, store
+from jaxeb.core.runner import compiler
 
-pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="programs are kept for CPUs")
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU compiles each size")
 
-COUNTED = """
-import jax, numpy as np, jaxeb as eb
-compiled = []
+LOWERED = []
 jax.monitoring.register_event_duration_secs_listener(
-    lambda event, *_, **__: compiled.extend([event] * ("backend_compile" in event))
+    lambda event, *_, **named: LOWERED.extend([named.get("fun_name")] * ("jaxpr_to_mlir" in event))
 )
-data = eb.NormalData(np.arange(100) % 7, se=1.0)
-print(eb.npmle(data).log_likelihood, eb.sure(data).risk, len(compiled))
-with jax.enable_x64(True):
-    assert jax.typeof(eb.npmle(data).log_likelihood) == jax.typeof(np.float64(0))
-"""
 
 
-def test_a_new_process_compiles_nothing_and_gives_the_same_answer():
-    data = eb.NormalData(np.arange(100) % 7, se=1.0)
+def normal(rows):
+    return eb.NormalData(rows["x"], se=rows["se"])
+
+
+def line(params, z):
+    return eb.Normal(params[0] + params[1] * z, sd=jnp.exp(params[2]))
+
+
+def questions(fit):
+    posterior = fit.posterior()
+    posterior.cdf(fit.estimate), posterior.sample(0, 2), fit.prior.cdf(0.0), fit.prior.sd
+    return fit.to_frame(), fit.select(above=0), fit.sure(), repr(fit), fit.interval(0.9, fit.data)
+
+
+CALLS = {
+    "npmle": lambda rows: questions(eb.npmle(normal(rows), weights=rows["ones"])),
+    "grid": lambda rows: eb.npmle(eb.NormalData(rows["x"], var=1.0), 60).estimate,
+    "binomial": lambda rows: eb.npmle(eb.BinomialData(rows["hits"], rows["trials"])).to_frame(),
+    "poisson": lambda rows: eb.npmle(eb.PoissonData(rows["counts"])).estimate,
+    "sure": lambda rows: questions(eb.sure(normal(rows))),
+    "terms": lambda rows: repr(eb.ebmm(normal(rows), rows["se"], mean_terms=rows["z"])),
+    "criteria": lambda rows: (eb.mgs(normal(rows), 0, 1), eb.wpe(normal(rows), rows["z"])),
+    "conditional": lambda rows: eb.conditional_npmle(normal(rows), rows["z"]).to_frame(),
+    "unimodal": lambda rows: eb.unimodal(normal(rows), 0).to_frame(),
+    "train": lambda rows: eb.train(line, np.zeros(3), normal(rows), covariates=rows["z"]).estimate,
+    "rules": lambda rows: [
+        rule(eb.NormalData(rows["x"], se=1.0)).to_frame()
+        for rule in (eb.james_stein, eb.kernel_rule, eb.monotone_rule)
+    ],
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_new_size_compiles_nothing_even_for_jax_arrays(x64, name):
+    data, binomial = normal_data(0), binomial_data(0)
+    columns = {"x": data.estimate, "se": data.se, "z": np.sin(np.arange(100)), "ones": np.ones(100)}
+    columns |= {"hits": binomial.successes.astype(int), "trials": binomial.trials.astype(int)}
+    columns["counts"] = poisson_data(0).counts
+
+    def compiled(n):
+        LOWERED.clear()
+        CALLS[name](jax.device_put({key: values[:n] for key, values in columns.items()}))
+        return LOWERED
+
+    compiled(100)
+    assert compiled(99) == compiled(97) == []
+
+
+@pytest.mark.parametrize(("estimator", "most"), [(eb.npmle, 14), (eb.ebmm, 4)])
+def test_a_few_programs_serve_sizes_from_40_to_100_000(estimator, most):
     compiler.forget()
-    expected = [str(eb.npmle(data).log_likelihood), str(eb.sure(data).risk), "0"]
-    assert subprocess.check_output([sys.executable, "-c", COUNTED], text=True).split() == expected
+    for n in np.geomspace(40, 100_000, 23).astype(int):
+        assert estimator(normal_data(0, n)).convergence.converged
+    assert 0 < len(compiler._PROGRAMS) <= most
 
 
-@pytest.mark.parametrize("estimator", [eb.npmle, eb.sure])
-def test_few_of_200_sizes_need_new_programs(estimator, monkeypatch):
-    asked, real, rng = [], store.program, np.random.default_rng(0)
-    monkeypatch.setattr(store, "program", lambda key, build: asked.append(n) or real(key, build))
-    compiler.forget()
-    for n in rng.permutation(np.linspace(50, 5000, 200).astype(int)):
-        se = rng.uniform(0.5, 2, n)
-        assert estimator(
-            eb.NormalData(rng.normal(size=n) + se * rng.normal(size=n), se=se)
-        ).convergence.converged
-    assert 0 < len(set(asked)) <= 10
-
-
-@pytest.fixture
-def own_store(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAXEB_CACHE_DIR", str(tmp_path))
-    compiler.forget()
-    return store.folder()
-
-
-def centre():
-    compiler.forget()
-    return eb.Posterior(eb.Normal(0, sd=1), eb.NormalData([3.0], se=1)).mean[0]
-
-
-def test_a_damaged_program_is_compiled_again(own_store):
-    assert centre() == 1.5
-    (path,) = own_store.iterdir()
-    path.write_bytes(path.read_bytes()[:-9])
-    assert centre() == centre() == 1.5
-
-
-def test_the_store_keeps_to_its_size(own_store, monkeypatch):
-    monkeypatch.setattr(store, "MAX_BYTES", 1)
-    assert centre() == 1.5
-    assert not list(own_store.iterdir())
-
-
-def test_a_store_that_others_can_write_or_that_is_off_is_not_used(own_store, monkeypatch):
-    own_store.chmod(0o777)
-    assert (centre(), list(own_store.iterdir())) == (1.5, [])
+def test_the_kernels_of_a_routine_compile_side_by_side(monkeypatch):
+    """Each has been sent to the compiler before the first of them runs."""
     monkeypatch.setenv("JAXEB_CACHE_DIR", "")
-    assert (centre(), store.folder()) == (1.5, None)
+    compiler.forget()
+    started, real = {}, compiler.Program.run
+
+    def run(program, leaves):
+        names = {id(each): key[0].rpartition(".")[2] for key, each in compiler._PROGRAMS.items()}
+        started.setdefault(names[id(program)], set(names.values()))
+        return real(program, leaves)
+
+    monkeypatch.setattr(compiler.Program, "run", run)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        fit = eb.npmle(eb.NormalData(np.linspace(0, 40, 1000), se=1.0))
+    assert fit.convergence.converged
+    assert started["_solve"] >= {"_solve", "_polish", "_sum_batch"}
 
 
-class Shifted(eb.NormalData):
-    def log_prob(self, theta):
-        return -((self.estimate - theta - 1) ** 2) / 2
-
-
-def test_a_users_code_is_never_stored(own_store):
-    data = normal_data(0)
-    posterior = eb.Posterior(eb.Discrete([0, 1], [1, 1]), Shifted(data.estimate, se=1))
-    np.testing.assert_allclose(posterior.mean, 1 / (1 + np.exp(1.5 - data.estimate)))
-    assert not list(own_store.iterdir())
+def test_programs_in_memory_are_bounded(monkeypatch):
+    monkeypatch.setattr(compiler, "MAX_PROGRAMS", 2)
+    compiler.forget()
+    posterior = eb.Posterior(eb.Normal(0, sd=1), eb.NormalData([3.0], se=1))
+    answers = posterior.mean, posterior.sd**2, posterior.cdf(1.5), posterior.mean
+    np.testing.assert_allclose(np.ravel(answers), [1.5, 0.5, 0.5, 1.5])
+    assert len(compiler._PROGRAMS) == 2

@@ -8,6 +8,8 @@ from normal_reference import awkward_problem, best_of_starts, objective, simulat
 from scipy import optimize, stats
 
 import jaxeb as eb
+from jaxeb.core.runner import compiler
+from jaxeb.solvers.variance import descent
 
 
 def regression(seed, n=40):
@@ -305,3 +307,38 @@ def test_vmap_matches_eager_and_isolates_bad_data(x64, estimator):
     assert fits.convergence.status.tolist() == [0, 0] + [eb.Status.BAD_INPUT] * 3
     assert np.isnan(fits.estimate[2:]).all()
     assert np.isnan([fits.mu[2:], fits.lam[2:], fits.risk[2:], fits.lam_se[2:]]).all()
+
+
+@pytest.fixture
+def spoilt_jaxopt(monkeypatch):
+    """Its projected gradient stays where it is."""
+
+    def forget():
+        compiler.forget()
+        jax.clear_caches()
+
+    monkeypatch.setenv("JAXEB_CACHE_DIR", "")
+    solver = descent._jaxopt().ProjectedGradient
+    monkeypatch.setattr(solver, "update", lambda _, point, state: (point, state))
+    forget()
+    yield
+    forget()
+
+
+def test_no_fit_converges_without_jaxopts_steps(spoilt_jaxopt):
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        se = rng.uniform(0.5, 2, 100)
+        data = eb.NormalData(rng.normal(0, np.hypot(se, 1.5)), se=se)
+        for estimator in eb.sure, eb.ebml:
+            with pytest.warns(eb.JaxebWarning, match="did not converge"):
+                assert not estimator(data).convergence.converged
+
+
+def test_the_mean_keeps_to_the_papers_bound():
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        x, se = 5 + rng.standard_cauchy(8), np.exp(2 * rng.normal(size=8))
+        for estimator in eb.sure, eb.ebml:
+            fit = estimator(eb.NormalData(x, se=se))
+            assert abs(fit.mu) <= abs(x).max() and fit.lam >= 0

@@ -40,6 +40,34 @@ def test_the_samples_hold_every_kind_of_the_current_format():
     assert [name for name in [*schema.kinds(), *schema.SYMBOLS] if f': "{name}"' not in text] == []
 
 
+def outline(path):
+    """A file's description, without the version that wrote it."""
+    return json.loads(zipfile.ZipFile(path).read("fit.json"))["fit"]
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_saving_a_sample_again_gives_its_own_description(name, tmp_path):
+    eb.load(path := FOLDER / str(VERSION) / f"{name}.jaxeb").save(tmp_path / "fit")
+    assert outline(tmp_path / "fit") == outline(path)
+
+
+def test_the_schema_leaves_out_no_field_that_a_class_needs():
+    for kind in schema.kinds().values():
+        saved, built = {each[1] for each in kind.layout()}, schema.resolved(kind.place)
+        names = getattr(built, "_fields", None) or built.field_names()
+        assert saved <= set(names)
+        assert all(hasattr(built, name) for name in set(names) - saved)
+
+
+def test_a_class_may_gain_a_field_without_changing_the_format(tmp_path, monkeypatch):
+    fit = eb.load(NPMLE)
+    monkeypatch.setattr(eb.Discrete, "_field_names", ("atoms", "weights", "cached"))
+    monkeypatch.setattr(eb.Discrete, "cached", 0, raising=False)
+    fit.save(tmp_path / "fit")
+    assert outline(tmp_path / "fit") == outline(NPMLE)
+    assert eb.load(NPMLE).prior.cached == 0
+
+
 def test_tables_summaries_and_notes_are_the_same_afterwards(tmp_path):
     data, new = normal_data(0), normal_data(4)
     fit = eb.npmle(data)

@@ -41,6 +41,58 @@ def test_results_are_numpy_float64_with_x64_off_and_jax_with_it_on():
         np.testing.assert_array_equal(host, device)
 
 
+@pytest.mark.parametrize("estimator", [eb.npmle, eb.ebml, eb.point_normal, eb.james_stein])
+def test_a_fit_made_with_x64_on_keeps_its_digits_outside(estimator):
+    x, se = normal_data(0).estimate + 1e9, normal_data(0).se
+    expected = estimator(eb.NormalData(x, se=se))
+    with jax.enable_x64(True):
+        fit = estimator(eb.NormalData(jnp.asarray(x), se=jnp.asarray(se)))
+    np.testing.assert_array_equal(fit.to_frame(), expected.to_frame())
+    assert repr(fit) == repr(expected)
+    if isinstance(fit, eb.Fit):
+        lower, upper = fit.interval()
+        assert lower.dtype == np.float64 and (upper - lower).min() > 1
+        np.testing.assert_array_equal(fit.posterior().sd, expected.posterior().sd)
+        assert fit.prior.mean == expected.prior.mean
+
+
+def test_a_users_arrays_come_back_as_they_were_given(x64):
+    data = eb.NormalData(jnp.arange(9), se=1.0)
+    assert isinstance(data.estimate, jax.Array) and data.estimate.dtype == np.float64
+    fit = eb.npmle(data)
+    assert fit.data is data and fit.calibrated().data is data
+
+
+FORKED = """
+import multiprocessing, numpy as np, jaxeb as eb
+
+def fit(seed):
+    return eb.ebmm(eb.NormalData(np.arange(9.0), se=1.0)).mu
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.map_async(fit, [0]).get(100) == [fit(0)]
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.map_async(fit, [0]).get(100)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux")
+def test_a_worker_forked_after_a_fit_names_the_remedy():
+    run = subprocess.run([sys.executable, "-c", FORKED], capture_output=True, text=True)
+    assert "get_context('spawn')" in run.stderr.splitlines()[-1]
+    assert run.stderr.count("AssertionError") == 0 and "line 10" in run.stderr
+
+
+@pytest.mark.parametrize("grid", [None, 60])
+def test_jit_reduces_a_family_without_stand_ins_of_its_own(x64, grid):
+    normal = normal_data(0, n=5000)
+    data = eb.StudentData(normal.estimate, se=normal.se, df=np.resize([4.0, 30.0], 5000))
+    traced, eager = jax.jit(eb.npmle, static_argnums=1)(data, grid), eb.npmle(data, grid)
+    assert traced.convergence.converged and eager.convergence.converged
+    assert traced.log_likelihood == pytest.approx(float(eager.log_likelihood), abs=1e-3)
+    np.testing.assert_allclose(traced.estimate, eager.estimate, atol=1e-3)
+
+
 def test_tracing_with_x64_off_names_the_fix():
     data = normal_data(0)
     for call in (

@@ -98,4 +98,4 @@ def _each_array(function: Callable[[Array], Array], tree: Any) -> Any:
     if type(tree) is np.ndarray and tree.ndim:
         return function(tree)
     leaves, layout = jax.tree_util.tree_flatten(tree)
-    return layout.unflatten([function(a) if getattr(a, "ndim", 0) else a for a in leaves])
+    return jax.tree.unflatten(layout, [function(a) if getattr(a, "ndim", 0) else a for a in leaves])

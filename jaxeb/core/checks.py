@@ -70,7 +70,7 @@ def as_number(name: str, value: Any) -> Array:
     number = as_floats(name, value)
     rule = f"{name} must be one finite number; got"
     require(number.ndim == 0, f"{rule} shape {number.shape}")
-    require(abs(number) < np.inf, lambda: f"{rule} {value}", of=number)
+    require(xp.isfinite(number), lambda: f"{rule} {value}", of=number)
     return number
 
 

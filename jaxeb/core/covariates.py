@@ -38,7 +38,7 @@ def as_covariates(name: str, values: Any, rows: int) -> tuple[Array, ...]:
     return (matrix,) if matrix.ndim == 1 else tuple(matrix[:, j] for j in range(matrix.shape[1]))
 
 
-def as_features(values: Any, missing: Array, labels: Any, fill: float = 0.0) -> Array:
+def as_features(values: Any, missing: Array, labels: Any, fill: float = 0.0) -> Array | None:
     """Covariates in their own shape. Where a missing unit's are not finite, they become `fill`."""
     if values is None:
         return None

@@ -75,7 +75,7 @@ def warn_of(mask: Scalar, message: str) -> None:
         warn(message, rows_where(mask))
 
 
-def rows_where(mask: Array) -> np.ndarray:
+def rows_where(mask: Scalar) -> np.ndarray:
     """The positions at which `mask` holds, among the rows that this process has."""
     if not isinstance(mask, jax.Array) or mask.is_fully_addressable:
         return np.flatnonzero(np.asarray(mask))

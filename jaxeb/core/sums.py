@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -25,11 +25,11 @@ BLOCKS, SHORTEST_BLOCK = (
 MANY_TERMS = 6
 
 
-def weighted_sum(weights: Array, rows: Any) -> Array:
+def weighted_sum(weights: Array | Sequence[Scalar], rows: Any) -> Array:
     """`weights @ rows`. For a few rows it is arithmetic, which fuses with what follows."""
     if isinstance(rows, jax.Array) and len(rows) > MANY_TERMS:
-        return weights @ rows
-    return sum((weights[index] * row for index, row in enumerate(rows)), start=0.0)
+        return jnp.asarray(weights) @ rows
+    return cast(Array, sum((weights[at] * row for at, row in enumerate(rows)), start=0.0))
 
 
 def central_value(values: Array) -> Array:
@@ -59,7 +59,7 @@ def sums(
 
 
 def _sum_all(requests: Requests, few: bool) -> list[Array]:
-    results: list[Array] = [None] * len(requests)
+    results: list[Any] = [None] * len(requests)
     terms: list[Array] = []
     positions = {}
     for index, (values, *factors) in enumerate(requests):
@@ -74,11 +74,13 @@ def _sum_all(requests: Requests, few: bool) -> list[Array]:
         else:
             positions[index] = position + len(terms)
             terms += [values * product for product in products]
-    totals: Array = _fused_sums(terms) if terms else None
+    if not terms:
+        return results
+    totals = _fused_sums(terms)
     return [totals[positions[i]] if i in positions else r for i, r in enumerate(results)]
 
 
-def _products(left: Any = None, right: Any = None) -> tuple[list[Array], np.ndarray]:
+def _products(left: Any = None, right: Any = None) -> tuple[list[Scalar], np.ndarray]:
     """The distinct products, and the position among them of each entry of the result."""
     if left is None:
         return [1.0], np.array(0)

@@ -49,7 +49,7 @@ from jaxeb.core.runner.units import map_units, padded, placed, sum_units, whole
 __all__ = [
     "HOLD_FIXED", "Capacity", "SeveralProcessesError", "about", "aligned", "budget", "constructor",
     "differentiable", "each_fit", "entry", "gathered", "highest", "host_entry", "inspects", "kept",
-    "kernel", "known", "loop", "lowest", "map_units", "nonzero", "once", "padded", "partial_jvp", "placed",
-    "read", "routine", "row_of_least", "rungs", "scope", "size_for", "sum_units", "total", "unless",
-    "use_jax_cache", "values_of", "whole", "without_derivatives",
+    "kernel", "known", "loop", "lowest", "map_units", "nonzero", "once", "padded", "partial_jvp",
+    "placed", "read", "routine", "row_of_least", "rungs", "scope", "size_for", "sum_units", "total",
+    "unless", "use_jax_cache", "values_of", "whole", "without_derivatives",
 ]  # fmt: skip

@@ -215,7 +215,7 @@ def _mapped(
             return convert(node)
         leaves, layout = jax.tree.flatten(node)
         items = None if len(leaves) == 1 and leaves[0] is node else visit_all(leaves)
-        return node if items is None else layout.unflatten(items)
+        return node if items is None else jax.tree.unflatten(layout, items)
 
     def visit_all(nodes: Sequence[Any]) -> list[Any] | None:
         """None if none of them changes."""

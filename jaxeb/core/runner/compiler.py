@@ -1,4 +1,4 @@
-"""The programs of eager calls on a CPU: kept in memory, loaded from disk, or compiled on threads."""
+"""The programs of eager calls on a CPU: kept in memory, loaded, or compiled on threads."""
 
 import functools
 import os

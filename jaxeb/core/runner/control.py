@@ -55,7 +55,7 @@ def size_for(needed: Scalar, most: int, smallest: int = 64) -> int:
 
 
 def rungs(sizes: Sequence[int], needed: Scalar) -> list[int]:
-    """Of some rising sizes, those that may be the first to hold `needed` items, or else the last."""
+    """The first of some rising sizes to hold `needed` items, or the last. A trace gets them all."""
     if is_traced(needed):
         return list(sizes)
     count = int(read(needed))

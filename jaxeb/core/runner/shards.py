@@ -6,7 +6,7 @@ devices; anywhere else they do nothing, so that one function serves both cases.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxeb.core import devices, xp
-from jaxeb.core.arrays import Array, Tree, take
+from jaxeb.core.arrays import Array, Scalar, Tree, take
 from jaxeb.core.devices import is_sharded
 from jaxeb.core.pytree import Static
 
@@ -36,19 +36,19 @@ def gathered(values: Array) -> Array:
     return lax.all_gather(values, AXIS, tiled=True) if _inside() else values
 
 
-def highest(values: Array) -> Array:
+def highest(values: Scalar) -> Array:
     # Unlike pmax, this keeps a NaN, and takes booleans.
-    return gathered(values[None]).max(axis=0) if _inside() else values
+    return gathered(xp.asarray(values)[None]).max(axis=0) if _inside() else cast(Array, values)
 
 
-def lowest(values: Array) -> Array:
-    return gathered(values[None]).min(axis=0) if _inside() else values
+def lowest(values: Scalar) -> Array:
+    return gathered(xp.asarray(values)[None]).min(axis=0) if _inside() else cast(Array, values)
 
 
 def about(count: int, values: Array) -> Array:
     """At most `count` of all the units' values, at even steps, and perhaps some NaN."""
-    devices = lax.axis_size(AXIS) if _inside() else 1
-    stride = 1 << ((devices * len(values) - 1) // count).bit_length()
+    parts = lax.axis_size(AXIS) if _inside() else 1
+    stride = 1 << ((parts * len(values) - 1) // count).bit_length()
     if not _inside():
         return values[::stride]
     first = -lax.axis_index(AXIS) * len(values) % stride
@@ -91,7 +91,7 @@ def off_the_mesh(array: jax.Array) -> jax.Array:
 
 
 def aligned(rows: Tree) -> Tree:
-    """Arrays of units, all split as the sharded ones among them are. Single numbers pass through."""
+    """Arrays of units, all split as the sharded ones among them are."""
     leaves, layout = jax.tree.flatten(rows)
     if (model := sharded_leaf(leaves)) is None or devices.is_traced(leaves):
         return rows
@@ -105,7 +105,7 @@ def aligned(rows: Tree) -> Tree:
         same = leaf.sharding.is_equivalent_to(wanted, leaf.ndim)
         return leaf if same else jax.device_put(leaf, wanted)
 
-    return layout.unflatten(map(place, leaves))
+    return jax.tree.unflatten(layout, map(place, leaves))
 
 
 def on_shards(

@@ -77,9 +77,8 @@ def load(path: Path) -> Any:
         if b"lapack_" in content:
             _link_lapack()
         first = jax.local_devices(backend="cpu")[:1]
-        loaded = deserialize_and_load(
-            *pickle.loads(content), backend="cpu", execution_devices=first
-        )
+        code, inputs, outputs = pickle.loads(content)
+        loaded = deserialize_and_load(code, inputs, outputs, "cpu", execution_devices=first)
         with contextlib.suppress(OSError):
             path.touch()
         return loaded

@@ -60,7 +60,7 @@ def map_units(
         whole = whole or [np.empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
         for array, leaf in zip(whole, leaves, strict=True):
             array[start : start + size] = leaf
-    return layout.unflatten(whole)
+    return jax.tree.unflatten(layout, whole)
 
 
 def sum_units(
