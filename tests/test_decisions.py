@@ -129,3 +129,10 @@ def test_compare_matches_leaving_out_by_hand():
     np.testing.assert_allclose(table.difference_se, [0, 10 * np.diff(scores).std(ddof=1)])
     with pytest.raises(TypeError, match="no prior"):
         eb.compare(normal_data(0, common_se=True), {"rule": eb.james_stein})
+
+
+def test_new_units_may_share_a_base_variance_that_the_fitted_ones_did_not():
+    data, new = normal_data(0), normal_data(4)
+    fit = eb.ebml(data, base_variance=data.se)
+    shared, each = (fit.lfsr(new, base_variance=base) for base in (2.0, np.full(100, 2.0)))
+    np.testing.assert_allclose(shared, each, rtol=1e-12)

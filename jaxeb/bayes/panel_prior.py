@@ -17,9 +17,9 @@ from jaxeb.core.arrays import Array, Scalar, fine_size_class, pad
 from jaxeb.core.checks import require_concrete
 from jaxeb.core.pytree import Static
 from jaxeb.estimators.panel import grids
-from jaxeb.estimators.panel.pilot import check_covariates, typical_variance
+from jaxeb.estimators.panel.coefficients import check_covariates, typical_variance
 from jaxeb.estimators.panel.plan import Pilot, Plan
-from jaxeb.estimators.panel.review import require_panel, review_panel
+from jaxeb.estimators.review import require_panel, review_panel
 from jaxeb.families.panel import PanelData
 from jaxeb.priors.draws import PanelDraws
 from jaxeb.priors.joint import Joint

@@ -4,8 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from jaxeb.cli.commands import apply_file, fit_file
-from jaxeb.cli.demo import demo
+from jaxeb.cli.commands import apply_file, demo, fit_file
 from jaxeb.cli.methods import in_command_words
 from jaxeb.cli.options import parser
 from jaxeb.core import runner

@@ -17,8 +17,7 @@ from jaxeb.cli.tables import Table
 from jaxeb.cli.writing import check_destinations, check_table, write_figure, write_table
 from jaxeb.core.checks import as_level
 from jaxeb.core.findings import Findings, RowError
-from jaxeb.estimators.panel.review import review_rows
-from jaxeb.estimators.review import review_missing
+from jaxeb.estimators.review import review_missing, review_rows
 from jaxeb.families.base import Data
 
 NOT_CONVERGED = 3
@@ -150,3 +149,20 @@ def _by_line(table: Table, progress: Progress | None = None) -> Iterator[None]:
     texts = (w.describe(table.name_lines) if isinstance(w, Findings) else str(w) for w in found)
     for text in dict.fromkeys(texts):
         (progress or Progress("")).say(f"jaxeb: warning: {in_command_words(text)}")
+
+
+def demo() -> int:
+    batters = eb.datasets.efron_morris()
+    data = eb.BinomialData(batters.hits, trials=batters.at_bats)
+    fit = eb.npmle(data)
+    table = batters.assign(raw=data.raw(), shrunk=fit.estimate, later=batters.later_average)
+    raw, shrunk = (((table[name] - table.later) ** 2).sum() for name in ("raw", "shrunk"))
+    print("Batting averages after 45 at-bats in 1970, and for the rest of that season")
+    print("(Efron and Morris, 1975)\n")
+    print(
+        table[["hits", "raw", "shrunk", "later"]].rename_axis(None).to_string(float_format="%.3f")
+    )
+    print(f"\n{fit}\n")
+    print(f"Total squared error against the later averages: raw {raw:.4f}, shrunk {shrunk:.4f}.")
+    print(f"Shrinking made it {raw / shrunk:.1f} times smaller.")
+    return 0

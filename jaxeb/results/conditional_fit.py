@@ -11,8 +11,8 @@ from jaxeb.core.covariates import as_features, require_same_columns
 from jaxeb.core.frames import column_names
 from jaxeb.core.pytree import Static
 from jaxeb.families.base import Data
+from jaxeb.priors.located import Surface
 from jaxeb.priors.posterior import Posterior
-from jaxeb.priors.surface import Surface
 from jaxeb.results.fit import Fit
 
 

@@ -180,9 +180,10 @@ class Fit(Result):
         return self.procedure.null_leaning(self, data, self._own_marginals(None, {}))
 
     def _own_marginals(self, new_data: Data | None, terms: dict[str, Any]) -> Array | None:
-        """None unless each unit has a prior of its own."""
-        posterior = self._effects(self.posterior(new_data, **terms))
-        return posterior.log_marginal() if jax.tree.leaves(posterior.prior.split()[1]) else None
+        """None unless each fitted unit has a prior of its own."""
+        if not jax.tree.leaves(self._effects(self.posterior()).prior.split()[1]):
+            return None
+        return self._effects(self.posterior(new_data, **terms)).log_marginal()
 
     def _calibrated_prior(self, posterior: Posterior, seen: bool, terms: dict[str, Any]) -> Any:
         return self.calibration() if seen else self.calibration().of_new_units(posterior.data)

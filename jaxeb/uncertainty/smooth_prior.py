@@ -49,6 +49,7 @@ def _shared_stand_ins(data: Data, weights: Scalar) -> tuple[Data, Array]:
     few = (
         reduce(units, len(data)).stand_ins if is_reduced(data, len(data)) else units.in_one_piece()
     )
+    assert few.location is not None and few.width is not None
     return data.from_peak(few.location + centre, few.width), few.weights * problem.total_weight
 
 

@@ -141,7 +141,7 @@ def _mesh_of(model: jax.Array) -> Mesh:
     """A row of devices for each run of units. Those in a row hold copies."""
     runs: dict[int, list[Any]] = {}
     for device, index in model.sharding.devices_indices_map(model.shape).items():
-        runs.setdefault(index[0].start or 0, []).append(device)  # type: ignore[index]
+        runs.setdefault(index[0].start or 0, []).append(device)
     return Mesh(np.array([runs[start] for start in sorted(runs)]), (AXIS, "jaxeb_copies"))
 
 

@@ -16,8 +16,8 @@ from jaxeb.families.base import require_normal
 from jaxeb.families.normal import NormalData
 from jaxeb.priors.base import Distribution
 from jaxeb.priors.discrete import Discrete
+from jaxeb.priors.located import Surface
 from jaxeb.priors.posterior import Posterior
-from jaxeb.priors.surface import Surface
 from jaxeb.results.conditional_fit import ConditionalFit, conditioning_columns
 from jaxeb.results.fit import Fit
 from jaxeb.results.procedure import Smoothing

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxeb.core.arrays import Array
 from jaxeb.families.normal import NormalData
-from jaxeb.priors.surface import Basis, Surface
+from jaxeb.priors.located import Basis, Surface
 
 MAX_ROUNDS, SETTLED = 200, 1e-3
 LARGEST_PENALTY = 1e12

@@ -89,7 +89,7 @@ def _feedback(size: int, data: NormalData, procedure: NpmleProcedure, prior: Dis
 
     def estimates(parameters: Array) -> Array:
         masses, atoms = jnp.split(parameters, 2)
-        fixed_prior = OnGrid(data.filled(), None, masses, atoms)
+        fixed_prior = OnGrid(data.filled(), jnp.zeros(0), masses, atoms)
         return fixed_prior.posterior_means(jnp.zeros(size), atoms, data.missing())
 
     return implicit.own_slopes(parameters, estimates, data.estimate)

@@ -39,7 +39,7 @@ class Moments(Likelihood):
     """The likelihood's mean, with variances from an unweighted regression."""
 
     def information(self, spread: Array) -> Array:
-        return 1.0
+        return jnp.ones(())
 
 
 class RiskEstimate(Objective):

@@ -10,7 +10,7 @@ from jaxeb.core import runner, xp
 from jaxeb.core.arrays import Array, clipped, larger, size_class, smaller
 from jaxeb.core.checks import as_count, as_floats
 from jaxeb.core.findings import enforce, require, warn
-from jaxeb.estimators.panel.pilot import typical_variance
+from jaxeb.estimators.panel.coefficients import typical_variance
 from jaxeb.families.panel import PanelData
 
 REACH = 2.0  # standard errors either side of each unit that a grid covers

@@ -12,13 +12,10 @@ from jaxeb.core.arrays import Array, Scalar, nan_unless, select
 from jaxeb.core.checks import require_concrete
 from jaxeb.core.frames import Names
 from jaxeb.estimators.panel import grids
-from jaxeb.estimators.panel.covariance import coefficient_covariance
+from jaxeb.estimators.panel.coefficients import check_covariates, coefficient_covariance
 from jaxeb.estimators.panel.derivatives import rebuild
-from jaxeb.estimators.panel.pilot import (
-    check_covariates,
-)
 from jaxeb.estimators.panel.plan import Plan
-from jaxeb.estimators.panel.review import require_panel, review_panel
+from jaxeb.estimators.review import require_panel, review_panel
 from jaxeb.families.panel import PanelData
 from jaxeb.priors.joint import Independent, Joint
 from jaxeb.results.panel_fit import PanelFit

@@ -10,7 +10,7 @@ from jaxeb.core import xp
 from jaxeb.core.arrays import Array
 from jaxeb.core.pytree import Pytree, Static
 from jaxeb.estimators.panel import grids
-from jaxeb.estimators.panel.pilot import random_effects, typical_variance
+from jaxeb.estimators.panel.coefficients import random_effects, typical_variance
 from jaxeb.families.panel import PanelData
 
 OFFSET_STEP = 0.25  # standard errors of the pilot

@@ -50,7 +50,7 @@ def unimodal(
 
 def _components(kind: str, scales: Array, centre: Scalar) -> Component:
     return (
-        Uniform(centre, scales)
+        Uniform.unchecked(centre=centre, scale=scales)
         if kind == "uniform"
         else Normal.unchecked(mean=centre, var=scales**2)
     )

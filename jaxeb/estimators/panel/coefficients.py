@@ -1,4 +1,4 @@
-"""A first estimate of the coefficients, from the normal random-effects model."""
+"""A panel's coefficients: a first estimate from normal random effects, and the last covariance."""
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from jaxeb.core.findings import require
 from jaxeb.core.frames import Names
 from jaxeb.families.panel import PanelData
 from jaxeb.families.panel_rows import PILOT_ROUNDS
+from jaxeb.solvers.panel.coefficients import Point
+from jaxeb.solvers.panel.likelihood import Profile
 
 INDEPENDENT = 1e-12  # the share of a covariate's variation that the others must leave unexplained
 ROUNDED_AWAY = 1e-28
@@ -58,3 +60,29 @@ def check_covariates(panel: PanelData, names: Names) -> Array | np.bool_:
         )
         left = left - xp.outer(left[index], left[index]) / left[index, index]
     return sound
+
+
+MOST_SPENT = 0.5  # the share of the units that the prior's weights are taken to use up
+
+
+def coefficient_covariance(profile: Profile, top: Point, of_profile: Array) -> Array:
+    """The inverse curvature `of_profile`, widened in two ways that vanish as the units grow many.
+
+    A fitted prior is rougher than the true one, so the scores vary more than the curvature says;
+    where they do, their sandwich is used. And what the units' means tell of the coefficients has
+    lost a degree of freedom to each of the prior's weights.
+    """
+    table = top.fit.table
+    in_mean, within = profile.scores(top.coef, table)
+    x = profile.panel.covariate_mean
+    between = -in_mean[:, None] * (x - in_mean**2 @ x / (in_mean @ in_mean + 1e-300))
+    root = xp.linalg.cholesky(of_profile)
+    between, scores = between @ root, (between + within) @ root
+    values, vectors = xp.linalg.eigh(scores.T @ scores)
+
+    weights = (table > 0).sum()
+    if profile.independent:
+        weights = (table.sum(axis=0) > 0).sum() + (table.sum(axis=1) > 0).sum() - 1
+    left = 1 - xp.minimum(weights / profile.size(), MOST_SPENT)
+    whitened = vectors * xp.maximum(values, 1.0) @ vectors.T + (left**-2 - 1) * between.T @ between
+    return root @ whitened @ root.T
