@@ -63,6 +63,15 @@ def test_a_users_arrays_come_back_as_they_were_given(x64):
     assert fit.data is data and fit.calibrated().data is data
 
 
+def test_a_thread_may_fit_after_the_main_one_has_ended():
+    script = (
+        "import threading, numpy as np, jaxeb as eb; data = eb.NormalData([3] * 70_000, se=1);"
+        "posterior, main = eb.Posterior(eb.Normal(0, sd=1), data), threading.main_thread();"
+        "threading.Thread(target=lambda: print(main.join() or posterior.mean.min())).start()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1.5\n"
+
+
 FORKED = """
 import multiprocessing, numpy as np, jaxeb as eb
 

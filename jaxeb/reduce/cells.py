@@ -20,7 +20,7 @@ CELL_LENGTH = 0.6  # in widths
 CELL_HEIGHT = 0.15  # in log width
 POINTS_PER_CELL = 4
 LEVEL_BITS = 8
-GROWTH, COARSEST = 1.4, 4.0  # of the cells, when their stand-ins would pass the budget
+COARSEST = 3.0  # past which stand-ins are too rough to be corrected
 
 
 class Reduction(NamedTuple):
@@ -42,20 +42,25 @@ class _Cells(NamedTuple):
 
 
 def reduce(
-    units: Units, budget: int, coarseness: Scalar = 1.0, narrowest: Array | None = None
+    units: Units,
+    budget: int,
+    coarseness: Scalar = 1.0,
+    growth: float = 1.4,
+    narrowest: Array | None = None,
 ) -> Reduction:
-    """Stand-ins for the units, on cells of a given `coarseness` that grow to meet the `budget`.
+    """Stand-ins for the units, on cells of a given `coarseness`.
 
+    That is multiplied by `growth` until the stand-ins are within the `budget`.
     If the coarsest cells need more, an eager call takes more, and a trace is left incomplete.
     """
-    (units, labels), cells = _arrange(units, budget, coarseness, narrowest)
+    (units, labels), cells = _arrange(units, budget, coarseness, growth, narrowest)
     size = runner.size_for(cells.points, budget, FEWEST_ROWS)
     stand_ins = _stand_ins(units, labels, size)
     if len(stand_ins.weights) > size:
         # Each device has sent its own. They keep the cells' moments, so reducing them all again
         # gives what one device would have made.
         stand_ins = reduce(
-            stand_ins, len(stand_ins.weights), cells.coarseness, cells.narrowest
+            stand_ins, len(stand_ins.weights), cells.coarseness, narrowest=cells.narrowest
         ).stand_ins
     stand_ins = stand_ins.resized(runner.size_for(stand_ins.used, size, FEWEST_ROWS))
     return Reduction(stand_ins, units, cells.coarseness > coarseness, cells.points <= size)
@@ -63,13 +68,15 @@ def reduce(
 
 @runner.routine(per_unit=True)
 def _arrange(
-    units: Units, budget: int, finest: Scalar, narrowest: Array | None
+    units: Units, budget: int, finest: Scalar, growth: float, narrowest: Array | None
 ) -> tuple[tuple[Units, Array], _Cells]:
     """The units in order, with the label of each one's cell."""
 
     def coarsen(state: tuple[Array, Array, _Cells]) -> tuple[Array, Array, _Cells]:
         cells = state[2]
-        coarseness = xp.where(cells.points < 0, finest, cells.coarseness * GROWTH)
+        coarseness = xp.where(
+            cells.points < 0, finest, xp.minimum(cells.coarseness * growth, COARSEST)
+        )
         order, labels = _sort_into_cells(units, cells.narrowest, coarseness)
         early = (
             labels != xp.append(xp.full(POINTS_PER_CELL, -1, labels.dtype), labels)[: len(labels)]
@@ -79,7 +86,7 @@ def _arrange(
 
     def over_budget(state: tuple[Array, Array, _Cells]) -> Scalar:
         cells = state[2]
-        return (cells.points < 0) | (cells.points > budget) & (cells.coarseness * GROWTH < COARSEST)
+        return (cells.points < 0) | (cells.points > budget) & (cells.coarseness < COARSEST)
 
     assert units.width is not None
     narrowest = runner.lowest(units.width.min()) if narrowest is None else narrowest

@@ -59,7 +59,9 @@ def few_rows(rows: AnyFamily, counts: Array, fine: bool = False) -> tuple[AnyFam
         reduced = [few_rows(*part, fine=True) for part in parts]
         rows, counts = jax.tree.map(lambda *leaves: np.concatenate(leaves), *reduced)
     units = Units.of(rows, counts / counts.sum(), *peaks(rows))
-    few, _, _, complete = reduce(units, len(rows), FINE) if fine else reduce(units, budget)
+    few, _, _, complete = (
+        reduce(units, len(rows), FINE) if fine else reduce(units, budget, growth=2.0)
+    )
     return runner.kept(
         few.weights > 0, (few.rows, few.weights * counts.sum() * nan_unless(complete))
     )

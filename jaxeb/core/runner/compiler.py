@@ -58,7 +58,8 @@ def program(
     """That of `function(form, *leaves)`, which may still be compiling."""
     key = name, form, tuple([(leaf.shape, leaf.dtype) for leaf in leaves])
     with _LOCK:
-        if (found := _PROGRAMS.get(key)) is not None:
+        found = _PROGRAMS.get(key)
+        if found is not None and not (found.executable.done() and found.executable.exception()):
             _PROGRAMS.move_to_end(key)
             return found
     found = _start(key, function, form, leaves, long)
@@ -75,9 +76,22 @@ def forget() -> None:
         _PROGRAMS.clear()
 
 
+def submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    """Run on another thread, or on this one if the main thread has ended and closed the pool."""
+    try:
+        return _threads().submit(function, *arguments)
+    except RuntimeError:
+        return _finished(function(*arguments))
+
+
 @functools.cache
-def threads() -> ThreadPoolExecutor:
+def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(2, store.cores()), "jaxeb")
+
+
+def _finished(result: Any) -> Future[Any]:
+    (future := Future[Any]()).set_result(result)
+    return future
 
 
 def _start(
@@ -85,8 +99,7 @@ def _start(
 ) -> Program:
     path = store.path_for(key)
     if path is not None and (loaded := store.load(path)) is not None:
-        (ready := Future[Any]()).set_result(loaded)
-        return Program(loaded.out_info, ready)
+        return Program(loaded.out_info, _finished(loaded))
 
     def named(*values: Any) -> Any:
         return _packed(*function(form, *values))
@@ -101,7 +114,7 @@ def _start(
             store.save(path, compiled)
         return compiled
 
-    return Program(lowered.out_info, threads().submit(build))
+    return Program(lowered.out_info, submit(build))
 
 
 def _packed(results: list[jax.Array], layout: Static) -> tuple[list[jax.Array], Static]:

@@ -5,6 +5,7 @@ batch that is in use. A trace, a GPU or a shard takes its units as one batch.
 """
 
 import contextvars
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -169,8 +170,11 @@ def _in_parallel(function: Callable[[int], Tree], starts: range) -> Iterator[tup
             return context.run(function, start)
 
     yield 0, function(0)
-    if not REHEARSING.get():
-        contexts = [contextvars.copy_context() for _ in starts[1:]]
-        yield from zip(
-            starts[1:], compiler.threads().map(on_thread, contexts, starts[1:]), strict=True
-        )
+    rest = () if REHEARSING.get() else starts[1:]
+    waiting = deque(compiler.submit(on_thread, contextvars.copy_context(), at) for at in rest)
+    try:
+        for start in rest:
+            yield start, waiting.popleft().result()
+    finally:
+        for future in waiting:
+            future.cancel()

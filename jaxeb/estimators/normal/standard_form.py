@@ -1,6 +1,6 @@
 """From the user's units to ones in which the solver keeps its digits, and back."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,7 +68,7 @@ def standardise(
     origins = jnp.array([value if mu is None else 0.0 for value in its_terms])
     free = slice(0 if mu is None else 1, None)
     to_mean = jnp.eye(1 + len(origins)).at[1:, 0].set(-origins)[free]
-    basis: Array | tuple[float, ...] = (1.0,) if mu is None else ()
+    basis: Any = (1.0,) if mu is None else ()
     collinear = jnp.zeros(0, bool)
     if terms.mean:
         columns = jnp.nan_to_num(jnp.stack(terms.mean) - origins[:, None], posinf=0.0, neginf=0.0)
