@@ -109,3 +109,15 @@ def test_a_likelihood_without_a_maximum_is_refused():
 
     with pytest.raises(ValueError, match=r"support.*rows 0, 3$"):
         eb.npmle(Unbounded([0, 1, 2, 0, 4, 2]))
+
+
+@pytest.mark.slow
+def test_jit_solves_on_all_the_units_if_kinks_spoil_their_stand_ins(x64):
+    rng = np.random.default_rng(0)
+    truth, scale = rng.choice([-2, 0, 3.0], 6000), rng.uniform(0.5, 1.5, 6000)
+    fit = jax.jit(eb.npmle)(Laplace(truth + scale * rng.laplace(size=6000), scale))
+
+    def log_likelihoods(data, points):
+        return stats.laplace.logpdf(np.asarray(data.x)[:, None], points, scale[:, None])
+
+    assert_certified(fit, None, log_likelihoods)

@@ -92,6 +92,7 @@ def test_a_worker_forked_after_a_fit_names_the_remedy():
     assert run.stderr.count("AssertionError") == 0 and "line 10" in run.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grid", [None, 60])
 def test_jit_reduces_a_family_without_stand_ins_of_its_own(x64, grid):
     normal = normal_data(0, n=5000)

@@ -157,7 +157,10 @@ def _solve_reduced(units: Units, grid: Atoms | None, limits: Limits, sizes: list
     if resort and _fits_in_memory(units, _size_for(search, sizes)):
         # A real unit may be impossible under a fit to the others, so such a fit is no start.
         start = search if units.rows.can_compress() else None
-        done = _is_final(search, limits, sizes)
+        # Nor does it show what the real units need: kinks between its stand-ins use up panels.
+        done = _is_final(
+            search.replace(progress=search.progress.replace(needed=np.int64(0))), limits, sizes
+        )
         return runner.unless(
             done, lambda _: _solve_directly(start, units, grid, limits, sizes), search
         )
