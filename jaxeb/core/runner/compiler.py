@@ -53,7 +53,7 @@ _LOCK = threading.RLock()
 
 
 def program(
-    name: str, function: Callable[..., Any], form: Any, leaves: list[Any], long: bool
+    name: str, function: Callable[..., Any], form: Any, leaves: list[Any], quick: bool
 ) -> Program:
     """That of `function(form, *leaves)`, which may still be compiling."""
     key = name, form, tuple([(leaf.shape, leaf.dtype) for leaf in leaves])
@@ -62,7 +62,7 @@ def program(
         if found is not None and not (found.executable.done() and found.executable.exception()):
             _PROGRAMS.move_to_end(key)
             return found
-    found = _start(key, function, form, leaves, long)
+    found = _start(key, function, form, leaves, quick)
     with _LOCK:
         _PROGRAMS[key] = found
         if len(_PROGRAMS) > MAX_PROGRAMS:
@@ -95,7 +95,7 @@ def _finished(result: Any) -> Future[Any]:
 
 
 def _start(
-    key: Any, function: Callable[..., Any], form: Any, leaves: list[Any], long: bool
+    key: Any, function: Callable[..., Any], form: Any, leaves: list[Any], quick: bool
 ) -> Program:
     path = store.path_for(key)
     if path is not None and (loaded := store.load(path)) is not None:
@@ -109,7 +109,7 @@ def _start(
     lowered = jax.jit(named).lower(*types)
 
     def build() -> Any:
-        compiled = lowered.compile(_quick_options() if long else {})
+        compiled = lowered.compile(_quick_options() if quick else {})
         if path is not None:
             store.save(path, compiled)
         return compiled

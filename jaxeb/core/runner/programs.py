@@ -56,10 +56,10 @@ class _Staged:
         return form.value.unflatten(results)
 
 
-def kernel(*static: str, long: bool = False) -> Callable[[Function], Function]:
+def kernel(*static: str, quick: bool = False) -> Callable[[Function], Function]:
     """Compile a function of positional arguments, of which these are static.
 
-    A `long` one is made of many small steps, and is compiled with less effort.
+    A `quick` one is made of small steps, which run no slower for less effort by the compiler.
     """
 
     def decorate(function: Function) -> Function:
@@ -71,7 +71,7 @@ def kernel(*static: str, long: bool = False) -> Callable[[Function], Function]:
             if holds_jax_arrays(leaves) and shards.sharded_leaf(leaves) is not None:
                 leaves = read(leaves)
             if _on_host() and _is_plain_cpu():
-                return _run_compiled(staged, leaves, layout, long)
+                return _run_compiled(staged, leaves, layout, quick)
             return staged.by_jit(leaves, layout)
 
         return cast(Function, call)
@@ -125,12 +125,12 @@ def _is_plain_cpu() -> bool:
     return not debugging and devices.on_cpu()
 
 
-def _run_compiled(staged: _Staged, leaves: list[Any], layout: Any, long: bool) -> Any:
+def _run_compiled(staged: _Staged, leaves: list[Any], layout: Any, quick: bool) -> Any:
     # Python's numbers have weak types, which would make a second program for the same work.
     leaves = [
         a if type(a) is np.ndarray or isinstance(a, jax.Array) else np.asarray(a) for a in leaves
     ]
-    program = compiler.program(staged.name, staged.flat, (devices.current(), layout), leaves, long)
+    program = compiler.program(staged.name, staged.flat, (devices.current(), layout), leaves, quick)
     if REHEARSING.get():
         return program.zeros()
     if not program.executable.done() and (routine := _ROUTINE.get()):

@@ -48,10 +48,18 @@ def map_units(
     widest = max(outputs, *(leaf[:1].size for leaf in jax.tree.leaves(rows)))
     size = min(_batch_size(count), size_class(MAX_BATCH_ENTRIES // widest, smallest=16))
 
+    # Reductions along a row like long blocks, which only many units are sure to fill.
+    block = (
+        block_rows(size // 4, entries // 8 + 1)
+        if count > size == LARGE_BATCH
+        else _block_size(size, entries // 8 + 1)
+    )
+
     def of_batch(start: int) -> Tree:
         used = min(size, count - start)
-        batch = _batch(rows, start, size)
-        return head(_map_batch(function, entries, batch, used, shared), used)
+        return head(
+            _map_batch(function, block, _batch(rows, start, size, block), used, shared), used
+        )
 
     if count <= size:
         return of_batch(0)
@@ -81,11 +89,12 @@ def sum_units(
         count = round_up(length(weights), size)
         return _sum_batch(function, size, pad(rows, count), pad(weights, count, 0.0), used, shared)
     size = _batch_size(len(weights))
+    block = _block_size(size, entries)
 
     def of_batch(start: int) -> Tree:
-        batch, part = _batch(rows, start, size), _batch(weights, start, size, 0.0)
+        batch, part = _batch(rows, start, size, block), _batch(weights, start, size, block, 0.0)
         rest = min(size, int(used) - start)
-        return _sum_batch(function, _block_size(size, entries), batch, part, rest, shared)
+        return _sum_batch(function, block, batch, part, rest, shared)
 
     if used <= size:
         return of_batch(0)
@@ -133,11 +142,10 @@ def _map_whole(rows: Any, function: Callable[..., Tree], entries: int, shared: A
     return (map_rows(lambda row: function(row, *shared), rows, entries),)
 
 
-@kernel("function", "entries")
+@kernel("function", "size", quick=True)
 def _map_batch(
-    function: Callable[..., Tree], entries: int, rows: Any, used: Scalar, shared: Any
+    function: Callable[..., Tree], size: int, rows: Any, used: Scalar, shared: Any
 ) -> Tree:
-    size = _block_size(length(rows), entries // 8 + 1)  # reductions along a row like longer blocks
     return map_blocks(jax.vmap(lambda row: function(row, *shared)), rows, size, used)
 
 
@@ -148,9 +156,9 @@ def _sum_batch(
     return sum_blocks(lambda part: function(*part, *shared), (rows, weights), size, used)
 
 
-def _batch(rows: Tree, start: int, size: int, value: float | None = None) -> Tree:
+def _batch(rows: Tree, start: int, size: int, block: int, value: float | None = None) -> Tree:
     part = take(rows, slice(start, start + size))
-    return pad(part, size, value, read=round_up(length(part), _block_size(size, 1)))
+    return pad(part, size, value, read=round_up(length(part), block))
 
 
 def _batch_size(count: int) -> int:

@@ -71,7 +71,7 @@ def _fit_rows(rows: Any, fixed: Any, kind: type[Objective]) -> tuple[Any, Normal
     return head((fit.estimate, fit.prior), count), fit.replace(estimate=None, prior=None), collinear
 
 
-@runner.kernel("kind", long=True)
+@runner.kernel("kind", quick=True)
 def _fit(
     kind: type[Objective], model: Model, used: Array | np.int64 | None
 ) -> tuple[NormalFit, Array]:

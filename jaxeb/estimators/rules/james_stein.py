@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxeb.core import runner, xp
-from jaxeb.core.arrays import Array, nan_unless
+from jaxeb.core.arrays import Array, head, nan_unless
 from jaxeb.core.checks import as_number
 from jaxeb.core.findings import require
 from jaxeb.estimators.review import review_missing
@@ -24,7 +24,10 @@ class JamesStein(Rule):
     @runner.host_entry
     def predict(self, new_data: Data) -> Array:
         require_normal(new_data, "james_stein")
-        return _shrink(cast(NormalData, new_data), self.center, self.factor)
+        return head(
+            _shrink(runner.padded(cast(NormalData, new_data)), self.center, self.factor),
+            len(new_data),
+        )
 
     def _lines(self) -> dict[str, str]:
         return {"center": f"{float(self.center):.6g}", "factor": f"{float(self.factor):.6g}"}
@@ -52,10 +55,11 @@ def james_stein(
             f"james_stein needs {needed} units to shrink toward {toward}; got {count}",
         )
     review_missing(data, "the center as their estimate")
-    return JamesStein(data, *_learn(data, center, bool(positive_part)))
+    estimate, *rule = _learn(runner.padded(data, np.nan), center, bool(positive_part))
+    return JamesStein(data, head(estimate, len(data)), *rule)
 
 
-@runner.routine("positive_part")
+@runner.kernel("positive_part")
 def _learn(data: NormalData, center: Array | None, positive_part: bool) -> tuple[Array, ...]:
     counted = ~data.missing()
     estimate, se = xp.where(counted, data.estimate, 0.0), xp.where(counted, data.se, np.inf)
@@ -74,7 +78,7 @@ def _learn(data: NormalData, center: Array | None, positive_part: bool) -> tuple
     return _shrink(data, center, factor), center, factor
 
 
-@runner.routine()
+@runner.kernel()
 def _shrink(data: NormalData, center: Array, factor: Array) -> Array:
     error = xp.where(data.missing(), 0.0, data.estimate - center)
     return (center + factor * error) * nan_unless(data.valid())

@@ -81,7 +81,7 @@ class GridSearch(Pytree):
             size,
         )
 
-    @runner.kernel("size", long=True)
+    @runner.kernel("size", quick=True)
     def _rounds(self, units: Units, cost: Array, limits: Limits, size: int) -> "GridSearch":
         return lax.while_loop(
             lambda search: search.progress.can_run(size),

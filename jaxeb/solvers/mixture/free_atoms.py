@@ -156,7 +156,7 @@ class AtomSearch(Pytree):
         return points[index], pad(masses, 2 * size, 0.0)[index] * filled, filled
 
 
-_as_one_program = runner.kernel("size", long=True)(AtomSearch._rounds)
+_as_one_program = runner.kernel("size", quick=True)(AtomSearch._rounds)
 _in_parts = runner.routine("size")(AtomSearch._rounds)
 
 
@@ -181,7 +181,7 @@ class _Solved(NamedTuple):
     steps: Array
 
 
-@runner.kernel(long=True)
+@runner.kernel(quick=True)
 def _solve(
     problem: _Corrected,
     candidates: Array,
@@ -210,7 +210,7 @@ def _solve(
     return _Solved(atoms, masses[index] * kept, widths, between, units.weights @ log_density, steps)
 
 
-@runner.kernel(long=True)
+@runner.kernel(quick=True)
 def _polish(
     problem: _Corrected, atoms: Array, masses: Array, widths: Array, max_steps: Scalar
 ) -> tuple[Array, Array, Array, Array]:
