@@ -67,7 +67,7 @@ def test_a_new_size_compiles_nothing_even_for_jax_arrays(x64, name):
     assert compiled(99) == compiled(97) == []
 
 
-@pytest.mark.parametrize(("estimator", "most"), [(eb.npmle, 16), (eb.ebmm, 4)])
+@pytest.mark.parametrize(("estimator", "most"), [(eb.npmle, 16), (eb.ebmm, 5)])
 def test_a_few_programs_serve_sizes_from_40_to_100_000(estimator, most):
     compiler.forget()
     for n in np.geomspace(40, 100_000, 23).astype(int):

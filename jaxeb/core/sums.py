@@ -17,10 +17,10 @@ from jaxeb.core.blocks import block_rows, sum_blocks
 Rows = Sequence[Array]
 Requests = Sequence[tuple[Any, ...]]
 
-FEW_UNITS, FEW_PADDED, CHUNKS = 2**14, 2**10, 2**6
+FEW_UNITS, CHUNKS = 2**14, 2**6
 BLOCKS, SHORTEST_BLOCK = (
     8,
-    2**8,
+    2**10,
 )  # into which a padded table is cut, so that its padding is skipped
 MANY_TERMS = 6
 
@@ -51,7 +51,7 @@ def sums(
     size = count // math.gcd(count, size_class(count) // (4 * block_rows(2**40, 1)) or 1)
     if used is not None and count <= size:
         size = min(count, max(SHORTEST_BLOCK, count // BLOCKS))
-    few = count <= (FEW_UNITS if used is None else FEW_PADDED)
+    few = count <= (FEW_UNITS if used is None else SHORTEST_BLOCK)
     return runner.total(
         sum_blocks(lambda part: _sum_all(requests(part), few), units, size, used, axis=-1)
     )

@@ -33,7 +33,7 @@ from jaxeb.solvers.variance.search import FIRST_SAMPLE, global_minimum
 # Below this share of its diagonal entry, a pivot of the normal equations has too few digits.
 SOUND_PIVOT = 1e-11
 # The search takes all the units at once, in a table of one of these sizes, and skips the padding.
-TABLE_SIZES = 2**10, 2**14, 2**16, 2**17
+TABLE_SIZES = 2**8, 2**10, 2**14, 2**16, 2**17
 
 
 class Model(NamedTuple):

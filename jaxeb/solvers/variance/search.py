@@ -50,7 +50,8 @@ def global_minimum(objective: Objective) -> Minimum:
         return descend_into(basins, nothing)
 
     def search_again() -> Basins:
-        larger = importance_sample(objective, max(SECOND_SAMPLE, 4 * len(sample.weights)))
+        size = max(SECOND_SAMPLE, 4 * len(sample.weights))
+        larger = objective if units <= 2 * size else importance_sample(objective, size)
         return search_in(larger, least_batches=basins.found() ** 2)
 
     def is_suspect(best: Minimum) -> Array:
