@@ -53,7 +53,7 @@ def test_a_fit_made_with_x64_on_keeps_its_digits_outside(estimator):
         lower, upper = fit.interval()
         assert lower.dtype == np.float64 and (upper - lower).min() > 1
         np.testing.assert_array_equal(fit.posterior().sd, expected.posterior().sd)
-        assert fit.prior.mean == expected.prior.mean
+        assert float(fit.prior.mean) == expected.prior.mean
 
 
 def test_a_users_arrays_come_back_as_they_were_given(x64):
